@@ -1,0 +1,40 @@
+# Everything that building, testing and running moec needs; scripts/env installs it.
+name: moec
+channels: [conda-forge, nodefaults]
+dependencies:
+  - gxx_linux-64=14
+  - cmake
+  - ninja
+  - ccache
+  - mlir=21.1.8
+  - llvm-tools=21.1.8
+  - lit
+  - clang-tools=21.1.8
+  - onednn=*=threadpool*
+  - tbb-devel>=2022
+  - libhwy
+  - fmt
+  - gtest
+  - cli11
+  - nlohmann_json
+  - tomlplusplus
+  - pcre2
+  - libutf8proc
+  - indicators
+  - flatbuffers
+  - nanobind
+  - eigen
+  - libboost-devel
+  - python=3.12
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-cudart-static
+  - zlib
+  - zstd
+  - pytorch-cpu
+  - transformers
+  - huggingface_hub
+  - pytest
+  - ruff
+  - mypy

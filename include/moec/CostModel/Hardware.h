@@ -1,0 +1,32 @@
+// The machine that a plan is made for.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace moec {
+
+struct Processor {
+  double memoryGB = 0;
+  /// Reading in order, and in scattered rows of about a kilobyte.
+  double bandwidthGBs = 0, gatherGBs = 0;
+  /// Billions of multiply-adds a second.
+  double int8GMacs = 0, floatGMacs = 0;
+  /// The fixed cost of a step: a kernel's launch within a graph, or a barrier.
+  double stepMicroseconds = 0;
+};
+
+struct Hardware {
+  std::string name;
+  Processor cpu, gpu;
+  unsigned gpuCount = 0;
+  double linkGBs = 0;
+  /// One signal and its wait.
+  double syncMicroseconds = 0;
+};
+
+/// `nameOrFile` is a shipped machine, a TOML file, or empty for this machine. Each of `overrides`
+/// is KEY=VALUE, such as gpu.memory_gb=8.
+Hardware loadHardware(const std::string &nameOrFile, std::span<const std::string> overrides);
+
+} // namespace moec

@@ -1,0 +1,96 @@
+// The MLIR half of the compiler, as the driver sees it. It throws moert::Error, with the
+// diagnostics' text, and keeps MLIR's headers out of its callers.
+#pragma once
+
+#include "moec/Checkpoint/Checkpoint.h"
+#include "moec/CostModel/Hardware.h"
+
+namespace moec {
+
+/// How a weight is made from the checkpoint's tensors, and laid out (see runtime/formats).
+enum class Form : std::uint8_t {
+  Plain,          ///< The tensor's own bytes.
+  Float,          ///< The tensor as float32.
+  Uniform6,       ///< A PackedMatrix.
+  Base,           ///< A PackedMatrix of Base3.
+  Residual,       ///< The ResidualMatrix of the Base from the same tensor.
+  ExpertScales,   ///< This and the rest come from two tensors, gate_up and down.
+  ExpertGateUp,
+  ExpertDown,
+  ExpertResidual,
+  ExpertPinned,
+};
+
+struct Weight {
+  /// Its symbol, and the name of its buffers in a plan.
+  std::string name;
+  Form form;
+  std::vector<std::string> tensors;
+  /// For ExpertPinned: how many neurons.
+  size_t pinned = 0;
+  /// In the weights file. The layout depends only on the model after `split`.
+  moert::Bytes offset = 0, bytes = 0;
+};
+
+struct SplitOptions {
+  /// The share of active neurons that calibration makes critical.
+  double criticalShare = 0.2;
+  /// One neuron in this many is pinned.
+  size_t neuronsPerPinned = 256;
+  /// Logits within this many nats of the largest are refined.
+  double logitMargin = 10;
+};
+
+struct Target {
+  Hardware hardware;
+  /// 0 for the default: 4096 positions, or the model's own limit if that is less.
+  std::uint32_t context = 0;
+  std::uint32_t sequences = 1;
+  /// The size of a prefill chunk, and how many of its rows can have logits.
+  std::uint32_t prefillTokens = 512, prefillOutputs = 32;
+  bool fuse = true;
+};
+
+class ModelIR {
+public:
+  /// Throws for an unknown architecture, a config key that it cannot honour, or a wrong tensor.
+  static ModelIR import(const Checkpoint &checkpoint);
+  /// Reads the `moe` dialect, as `print` writes it.
+  static ModelIR parse(const std::filesystem::path &file);
+
+  ModelIR(ModelIR &&) noexcept;
+  ModelIR &operator=(ModelIR &&) noexcept;
+  ~ModelIR();
+  ModelIR clone() const;
+
+  /// Throws unless each weight's tensors are in the checkpoint, with its shape and type.
+  void checkTensors(const Checkpoint &checkpoint) const;
+
+  /// Rewrites experts into base, residual and pinned neurons, and packs dense matrices.
+  void split(const SplitOptions &options);
+  bool isSplit() const;
+
+  /// Those that some op uses, in the order of the weights file.
+  std::vector<Weight> weights() const;
+  /// Sets the threshold of the split experts that come from this gate_up tensor.
+  void setThreshold(const std::string &gateUpTensor, float threshold);
+
+  std::string print() const;
+
+  struct Lowered {
+    /// Complete but for `model` and `quality`.
+    moert::PlanT plan;
+    /// In the `plan` dialect.
+    std::string text;
+  };
+  /// Places, partitions, synchronises, allocates, verifies and emits. Throws, with the shortfall,
+  /// if the model does not fit the hardware.
+  Lowered lower(const Target &target) const;
+
+private:
+  struct State;
+  explicit ModelIR(std::unique_ptr<State> state);
+  std::unique_ptr<State> state;
+};
+
+} // namespace moec

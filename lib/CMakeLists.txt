@@ -1,0 +1,6 @@
+# The compiler, lowest layer first.
+add_subdirectory(Checkpoint)
+add_subdirectory(CostModel)
+add_subdirectory(Quantize)
+add_subdirectory(IR)
+add_subdirectory(Driver)

@@ -1,0 +1,42 @@
+// The CPU back end: runs stages of kernels on a resident team of threads.
+#pragma once
+
+#include "runtime/plan/Launch.h"
+
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace moert {
+
+/// What the CPU has read that depends on the text.
+struct ResidualCounts {
+  std::uint64_t activeNeurons = 0, criticalNeurons = 0;
+  std::uint64_t logits = 0, refinedLogits = 0;
+};
+
+class Cpu {
+public:
+  /// Uses the SIMD target that Highway chooses now.
+  explicit Cpu(unsigned threads);
+  ~Cpu();
+  Cpu(const Cpu &) = delete;
+  Cpu &operator=(const Cpu &) = delete;
+
+  /// Makes room to run this launch, so that `run` allocates nothing.
+  void reserve(const Launch &launch);
+
+  /// Runs the stages in order. The result does not depend on the number of threads.
+  void run(std::span<const std::vector<Launch>> stages);
+
+  unsigned threads() const;
+  const char *simdTarget() const;
+  /// Since construction.
+  ResidualCounts counts() const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace moert

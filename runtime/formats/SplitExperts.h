@@ -1,0 +1,82 @@
+// The weights of one layer's split experts, and the rule that says which neurons are critical.
+//
+// A neuron is three rotated rows (gate, up, and its column of down) with a scale each. Neurons are
+// padded to whole chunks. Padding and pinned neurons have scales of zero, so they add nothing.
+#pragma once
+
+#include "runtime/formats/Residual.h"
+
+namespace moert {
+
+/// One of a token's experts.
+struct Route {
+  std::int32_t expert;
+  float gate;
+};
+
+/// A chunk of neurons is one panel of gate and one of up, and one word of critical bits.
+inline constexpr size_t kChunkNeurons = kPanelOutputs;
+using CriticalBits = std::uint64_t;
+
+enum NeuronRow : std::uint8_t { GateRow, UpRow, DownRow, NeuronRows };
+
+/// Where things are in the four weights of a layer. An expert of `experts` gives a weight's size.
+struct SplitLayout {
+  size_t neurons, width; ///< Padded.
+
+  MOE_INLINE constexpr SplitLayout(size_t neurons, size_t width)
+      : neurons(roundUp(neurons, kChunkNeurons)), width(rotatedWidth(width)) {}
+
+  MOE_INLINE constexpr size_t chunks() const { return neurons / kChunkNeurons; }
+
+  /// In floats. Scales are [expert][NeuronRow][neuron].
+  MOE_INLINE constexpr size_t scaleIndex(size_t expert, NeuronRow row = GateRow) const {
+    return (expert * NeuronRows + row) * neurons;
+  }
+  /// The base of gate and up is Base3 panels [expert][chunk][gate, up], over `width` inputs.
+  MOE_INLINE constexpr size_t gateUpOffset(size_t expert, size_t chunk = 0,
+                                           NeuronRow row = GateRow) const {
+    return ((expert * chunks() + chunk) * 2 + row) * panelBytes(Base3::kBits, width);
+  }
+  /// The base of down is Base3 panels [expert][width / 64], whose inputs are the neurons.
+  MOE_INLINE constexpr size_t downOffset(size_t expert, size_t panel = 0) const {
+    return (expert * (width / kPanelOutputs) + panel) * panelBytes(Base3::kBits, neurons);
+  }
+  /// The residual is rows [expert][neuron][NeuronRow]: gate and up dotted, down summed.
+  MOE_INLINE constexpr size_t residualOffset(size_t expert, size_t neuron = 0,
+                                             NeuronRow row = GateRow) const {
+    return ((expert * neurons + neuron) * NeuronRows + row) * residualRowBytes(width);
+  }
+};
+
+/// The few neurons of a layer that stay in floats: the expert of each as an int32, in rising order,
+/// then their rows [neuron][NeuronRow][width] as bfloat16, not rotated.
+struct PinnedLayout {
+  size_t count, width;
+
+  MOE_INLINE constexpr size_t rowOffset(size_t neuron, NeuronRow row = GateRow) const {
+    return roundUp(count * sizeof(std::int32_t), kLineBytes) +
+           (neuron * NeuronRows + row) * width * sizeof(std::uint16_t);
+  }
+  MOE_INLINE constexpr size_t bytes() const { return rowOffset(count); }
+};
+
+/// What a neuron passes to down: silu(a) * u, times `reach`, its expert's gate * its down scale.
+MOE_INLINE float neuronOutput(float a, float u, float sigmoid, float reach) {
+  return a * sigmoid * u * reach;
+}
+
+/// The squared output error that a neuron's residual would remove, up to a constant. A neuron is
+/// critical when this exceeds its layer's threshold. `a` and `u` come from the base, `sigmoid` is
+/// that of `a`, and `energy` is the input's sum of squares.
+MOE_INLINE float neuronScore(float a, float u, float sigmoid, float reach, float gateScale,
+                             float upScale, float energy) {
+  // Error feedback removes about half of the error of gate and up that an input can see.
+  constexpr float kInputWeight = 0.5F * Base3::kLevelsPerRms * Base3::kLevelsPerRms;
+  const float h = neuronOutput(a, u, sigmoid, reach);
+  const float byGate = u * sigmoid * (1 + a * (1 - sigmoid)) * gateScale * reach;
+  const float byUp = a * sigmoid * upScale * reach;
+  return h * h + kInputWeight * energy * (byGate * byGate + byUp * byUp);
+}
+
+} // namespace moert

@@ -1,0 +1,14 @@
+find_package(flatbuffers REQUIRED)
+
+set(schema ${CMAKE_CURRENT_SOURCE_DIR}/Plan.fbs)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/Plan_generated.h
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+          --cpp-field-case-style lower --cpp-static-reflection -o ${generated} ${schema}
+  DEPENDS ${schema})
+
+add_library(moert_plan STATIC ${generated}/Plan_generated.h Check.cpp Folder.cpp Signature.cpp
+                              Work.cpp)
+target_include_directories(moert_plan SYSTEM PUBLIC ${generated})
+target_link_libraries(moert_plan PUBLIC moert_system flatbuffers::flatbuffers)

@@ -1,0 +1,49 @@
+// A step as a back end sees it: a kernel, its constants, and addresses.
+#pragma once
+
+#include "runtime/formats/Portable.h"
+#include "runtime/plan/Plan.h"
+
+namespace moert {
+
+struct BatchRow {
+  std::uint32_t token;
+  std::uint32_t position;
+  std::uint32_t sequence; ///< Which of the KV caches' sequences the token belongs to.
+  std::uint32_t pick;     ///< In row i < outputs: the row that is the i-th output.
+};
+
+/// The input of one run, followed in memory by its rows. Kernels read their row counts from here,
+/// because the arguments of a graph are frozen.
+struct alignas(sizeof(BatchRow)) Batch {
+  std::uint32_t tokens;
+  std::uint32_t outputs;
+
+  static constexpr Bytes bytes(size_t tokens) { return sizeof(Batch) + tokens * sizeof(BatchRow); }
+
+  MOE_INLINE std::uint32_t count(Rows rows) const { return rows == Rows::Tokens ? tokens : outputs; }
+  MOE_INLINE const BatchRow *rows() const { return reinterpret_cast<const BatchRow *>(this + 1); }
+  MOE_INLINE BatchRow *rows() { return reinterpret_cast<BatchRow *>(this + 1); }
+};
+
+inline constexpr size_t kMaxOperands = 8;
+
+struct Launch {
+  Kernel kernel = Kernel::Copy;
+  /// Lets a back end choose between float kernels, which the row count must never do.
+  Phase phase = Phase::Decode;
+  ParamsT params;
+  /// The program's limits: the most rows that `params.rows` can come to, and the most tokens.
+  std::uint32_t maxRows = 0, maxTokens = 0;
+  const Batch *batch = nullptr;
+  std::byte *operands[kMaxOperands] = {};
+
+  MOE_INLINE std::uint32_t rowCount() const { return batch->count(params.rows); }
+
+  template <class T>
+  MOE_INLINE T *operand(size_t index) const {
+    return reinterpret_cast<T *>(operands[index]);
+  }
+};
+
+} // namespace moert

@@ -1,0 +1,95 @@
+// What each kernel computes, reads and writes. The compiler's effects and sizes, the loader's
+// checks and the simulator's race detector all come from here.
+//
+// Operands are in order, results after the arrow; lower-case names in brackets are Params. x[n] is
+// a row of n floats for each of the step's rows, with no gaps. q is a rotated int8 row of `width`
+// (Rotation.h), and W is rotatedWidth(width). N is `neurons` padded to whole chunks. Plain weights
+// are row-major, of type `element`. A result never overlaps another operand.
+//
+// Copy       x -> y                 `width` bytes a row, a multiple of 4; between host and GPU.
+// Embed      table[outputs][width] -> y[width]             scale * table[token]
+// Pick       x[width] (a row a token) -> y[width]          x[pick]; `rows` is Outputs.
+// Scale      x[width] -> y                                 scale * x
+// Add        a[width], b[width] -> y                       a + scale * b, rounded twice
+// RmsNorm    x[width], float weight[width] -> y            x / sqrt(mean(x^2) + epsilon) * weight
+// Angles     -> y[headSize]         Cosines, then sines, of position * theta^(-2i / headSize).
+// Rope       x[heads * headSize], angles -> y              Turns dimensions i and i + headSize / 2.
+// Append     k[kvHeads * headSize], v, cache (updated)     Cache.h; `element` is F32 or F16.
+// Attention  q[heads * headSize], cache -> y               Causal softmax(scale * q.k) v.
+// Linear     x[width], plain[outputs][width] -> y[outputs]
+// Route      logits[experts] -> Route[top]                 The largest first, the lower index on a
+//                                                          tie; gates are a softmax over these.
+// Experts    x[width], routes, plain[experts][gate, up][neurons][width],
+//            plain[experts][width][neurons], workspace[top * neurons] -> y[width]
+//
+// Rotate        x[width] -> q
+// NormRotate    x[width], weight -> q                      RmsNorm and Rotate, bit for bit.
+// Unrotate      x[W] -> y[width]
+// PackedLinear  q, PackedMatrix of `code` -> y[outputs]
+// RefineLogits  q, x[outputs], ResidualMatrix -> y         Adds the residual's product where
+//                                                          x >= max(x) - threshold.
+// PinnedGlu     x[width], routes, PinnedLayout of `neurons` -> y[width]
+//
+// SplitRoute    q, routes, scales, gateUp -> au[top][a, u][N], CriticalBits[top][N / 64], h[top][N]
+//               a and u are the base's products, and bit i marks neuron i of a chunk as critical:
+//               neuronScore > threshold. h is neuronOutput, but 0 for critical neurons.
+// ResidualGlu   q, routes, au, critical, scales, residual -> h[top][N], y[W]
+//               Adds the residual's products to a and u of the critical neurons. h is their
+//               neuronOutput, and 0 for the others; y is h through the residual of down.
+// BaseDown      h[top][N], routes, down -> y[W]            h through the base of down.
+//               On its way through down, each route's h is rounded to int8 as Int8Trailer says.
+// SplitExperts  q, routes, scales, gateUp, down, residual, workspace -> y[W]; CPU only. Bit for bit
+//               (BaseDown(SplitRoute's h) + ResidualGlu's y) + BaseDown(ResidualGlu's h).
+// RefinedExperts  The same operands, with every neuron critical and no scoring; CPU only.
+#pragma once
+
+#include "runtime/formats/Codes.h"
+#include "runtime/plan/Plan.h"
+
+#include <optional>
+#include <vector>
+
+namespace moert {
+
+enum class Access : std::uint8_t {
+  Read,      ///< An activation.
+  Weight,    ///< Read, and never written by any step.
+  ReadCache, ///< A KV cache.
+  Update,    ///< A KV cache, written in part.
+  Workspace, ///< Written, and meaningless afterwards.
+  Write,     ///< A result.
+};
+
+constexpr bool writes(Access access) {
+  return access == Access::Update || access == Access::Workspace || access == Access::Write;
+}
+
+struct Operand {
+  const char *name;
+  Access access;
+  /// For each row; for weights and caches, in all.
+  Bytes bytes;
+  /// Which rows there are; none for weights and caches.
+  std::optional<Rows> rows;
+
+  Bytes totalBytes(size_t tokens, size_t outputs) const {
+    return !rows ? bytes : bytes * (*rows == Rows::Tokens ? tokens : outputs);
+  }
+};
+
+/// Throws if the kernel cannot take these constants.
+std::vector<Operand> signature(Kernel kernel, const ParamsT &params);
+
+constexpr bool runsOn(Kernel kernel, Lane lane) {
+  return lane == Lane::Cpu || (kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts);
+}
+
+/// Calls `use` with a value of the code's type from Codes.h.
+template <class Use>
+decltype(auto) withCode(Code code, Use &&use) {
+  if (code == Code::Base3)
+    return use(Base3{});
+  return use(Uniform6{});
+}
+
+} // namespace moert
