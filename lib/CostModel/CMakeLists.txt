@@ -1,0 +1,9 @@
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedTexts.cmake)
+find_package(tomlplusplus REQUIRED)
+
+add_library(moec_hardware STATIC Hardware.cpp)
+target_include_directories(moec_hardware PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(moec_hardware PRIVATE moert_system tomlplusplus::tomlplusplus)
+
+file(GLOB machines CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/hardware/*.toml)
+embed_texts(moec_hardware Machines.inc ${machines})

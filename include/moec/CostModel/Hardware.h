@@ -26,7 +26,7 @@ struct Hardware {
 };
 
 /// `nameOrFile` is a shipped machine, a TOML file, or empty for this machine. Each of `overrides`
-/// is KEY=VALUE, such as gpu.memory_gb=8.
+/// is KEY=VALUE, such as gpu.memory_gb=8. This machine has no GPU unless they give it one.
 Hardware loadHardware(const std::string &nameOrFile, std::span<const std::string> overrides);
 
 } // namespace moec
