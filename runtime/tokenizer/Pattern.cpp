@@ -1,0 +1,91 @@
+// Patterns through PCRE2's JIT compiler.
+#include "runtime/tokenizer/Pattern.h"
+
+#include "runtime/system/Error.h"
+#include "runtime/tokenizer/Utf8.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <array>
+#include <string>
+
+namespace moert {
+namespace {
+
+PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+std::string messageOf(int status) {
+  std::array<char, 256> message{};
+  pcre2_get_error_message(status, reinterpret_cast<PCRE2_UCHAR *>(message.data()), message.size());
+  return message.data();
+}
+
+/// Whether this starts with syntax that both dialects accept but read differently: word and
+/// hexadecimal classes, intersections, and properties other than the one- and two-letter
+/// categories.
+bool differsByDialect(std::string_view rest) {
+  if (rest.starts_with("\\p{") || rest.starts_with("\\P{"))
+    return rest.find('}') >= std::string_view("\\p{Lu}").size();
+  return rest.starts_with("&&") || (rest.size() > 1 && rest[0] == '\\' &&
+                                    std::string_view("wWbBhH").find(rest[1]) != std::string::npos);
+}
+
+std::string inPcre2Dialect(std::string_view source) {
+  std::string translated;
+  for (std::string_view rest = source; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
+    if (differsByDialect(rest))
+      throw Error("the pattern {:?} is not supported from byte {} on", source,
+                  source.size() - rest.size());
+    // PCRE2's own \s takes U+180E too.
+    translated += item == "\\s" ? "\\p{White_Space}" : item == "\\S" ? "\\P{White_Space}" : item;
+    rest.remove_prefix(item.size());
+  }
+  return translated;
+}
+
+} // namespace
+
+Pattern::Pattern(std::string_view source) {
+  // In Oniguruma ^ and $ match at every line feed, and at no other line end.
+  const std::string translated = "(*LF)(?m)" + inPcre2Dialect(source);
+  int status = 0;
+  PCRE2_SIZE offset = 0;
+  code.reset(pcre2_compile(units(translated), translated.size(), PCRE2_UTF | PCRE2_UCP, &status,
+                           &offset, nullptr),
+             pcre2_code_free);
+  if (!code)
+    throw Error("the pattern {:?} is not supported: {}", source, messageOf(status));
+  // Where the system forbids executable memory this fails, and matching is interpreted instead.
+  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
+}
+
+bool Pattern::isolate(std::string_view text, const PieceSink &sink) const {
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  size_t done = 0;
+  const auto cutAt = [&](size_t end) {
+    const std::string_view piece = text.substr(done, end - done);
+    done = end;
+    return piece.empty() || sink(piece);
+  };
+  for (size_t from = 0; from < text.size();) {
+    // Checking the UTF-8 again for each match would take quadratic time.
+    const int status = pcre2_match(code.get(), units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
+                                   match.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMATCH)
+      break;
+    if (status < 0)
+      throw Error("the tokenizer's pattern cannot split this text: {}", messageOf(status));
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(match.get());
+    if (!cutAt(bounds[0]) || !cutAt(bounds[1]))
+      return false;
+    from = bounds[1];
+    if (bounds[0] == bounds[1] && from < text.size())
+      from += firstCharacter(text.substr(from)).length;
+  }
+  return cutAt(text.size());
+}
+
+} // namespace moert

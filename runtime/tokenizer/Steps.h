@@ -1,0 +1,35 @@
+// Reading the steps of tokenizer.json, and refusing those that are not understood.
+#pragma once
+
+#include "runtime/system/Error.h"
+
+#include <nlohmann/json.hpp>
+
+#include <vector>
+
+namespace moert {
+
+/// A step of the pipeline as a flat list: null is empty, and a Sequence has steps under `listKey`.
+inline std::vector<nlohmann::json> flatSteps(const nlohmann::json &step, const char *listKey) {
+  if (step.is_null())
+    return {};
+  if (step.at("type") != "Sequence")
+    return std::vector<nlohmann::json>(1, step);
+  std::vector<nlohmann::json> steps;
+  for (const nlohmann::json &inner : step.at(listKey))
+    std::ranges::move(flatSteps(inner, listKey), std::back_inserter(steps));
+  return steps;
+}
+
+inline Error unsupported(std::string_view what, const nlohmann::json &value) {
+  return Error("{} {} is not supported; only byte-level BPE tokenizers are", what, value.dump());
+}
+
+/// Throws if a setting that would change the tokens is there and switched on.
+inline void requireUnset(const nlohmann::json &step, const char *key) {
+  const auto value = step.find(key);
+  if (value != step.end() && !value->is_null() && *value != false && *value != 0 && *value != "")
+    throw unsupported(fmt::format("the setting \"{}\":", key), *value);
+}
+
+} // namespace moert
