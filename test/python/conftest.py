@@ -1,0 +1,62 @@
+"""Checkpoints and compiled models, each made once for the whole run."""
+
+import functools
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from commands import run
+from random_checkpoint import prose, save_random_checkpoint
+
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    for item in items:
+        if "granite_checkpoint" in item.fixturenames:
+            item.add_marker(pytest.mark.granite)
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return save_random_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def granite_checkpoint() -> Path:
+    return Path(snapshot_download(GRANITE, allow_patterns=["*.json", "*.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def compile_model(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Path]]:
+    """compile_model(checkpoint, *flags) gives a folder that other tests share: copy to edit."""
+    models = tmp_path_factory.mktemp("models")
+
+    @functools.cache
+    def compiled(checkpoint: Path, *flags: object) -> Path:
+        folder = models / str(compiled.cache_info().misses)
+        run("moec", "compile", checkpoint, "-o", folder, *flags)
+        return folder
+
+    yield compiled
+    shutil.rmtree(models)  # Gigabytes, which pytest would keep for three runs.
+
+
+@pytest.fixture(scope="session")
+def tiny_exact(tiny_checkpoint: Path, compile_model: Callable[..., Path]) -> Path:
+    return compile_model(tiny_checkpoint, "--quality", "exact")
+
+
+@pytest.fixture(scope="session")
+def tiny_balanced(tiny_checkpoint: Path, compile_model: Callable[..., Path]) -> Path:
+    return compile_model(tiny_checkpoint)
+
+
+@pytest.fixture(scope="session")
+def prose_file(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("text") / "prose.txt"
+    path.write_text(prose(), encoding="utf-8")
+    return path

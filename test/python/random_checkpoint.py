@@ -1,0 +1,128 @@
+"""Saves a GraniteMoe checkpoint with random weights and a small tokenizer, with no network."""
+
+import argparse
+import math
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import GraniteMoeConfig, GraniteMoeForCausalLM
+
+END_MARKER = "<|end_of_text|>"
+TRAINED_TOKENS = 1000
+
+SHAPES: dict[str, dict[str, Any]] = {
+    # No size is a power of two or a multiple of a vector's width.
+    "tiny": {
+        "vocab_size": 1003,
+        "hidden_size": 168,
+        "intermediate_size": 88,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "num_local_experts": 7,
+        "num_experts_per_tok": 3,
+        "attention_multiplier": 0.11,
+        "rope_theta": 5000.0,
+        "max_position_embeddings": 2048,
+    },
+    "granite": {
+        "vocab_size": 49155,
+        "hidden_size": 1024,
+        "intermediate_size": 512,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "num_local_experts": 32,
+        "num_experts_per_tok": 8,
+        "attention_multiplier": 0.015625,
+        "rope_theta": 1500000.0,
+        "max_position_embeddings": 131072,
+    },
+}
+EVERY_SHAPE = {
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 6.0,
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": True,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+
+# Standard deviations at which a fault anywhere in the model shows in its KL.
+LOGIT_SPREAD = 3.0
+ATTENTION_SPREAD = 1.5
+
+
+def prose() -> str:
+    """Hundreds of kilobytes of English that every Python has: its language reference."""
+    return "\n".join(topics[name] for name in sorted(topics))
+
+
+def train_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=TRAINED_TOKENS,
+        special_tokens=[END_MARKER],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([prose()], trainer)
+    return tokenizer
+
+
+def random_tensor(name: str, shape: torch.Size, config: GraniteMoeConfig) -> torch.Tensor:
+    if len(shape) == 1:
+        # Without the signs, a tied head would only ever predict its own input.
+        return (torch.rand(shape) + 0.5) * torch.randn(shape).sign()
+    head_gain = LOGIT_SPREAD * config.logits_scaling
+    if "embed_tokens" in name or "lm_head" in name:
+        gain = head_gain
+    elif "q_proj" in name or "k_proj" in name:
+        head_size = config.hidden_size // config.num_attention_heads
+        gain = math.sqrt(ATTENTION_SPREAD / (config.attention_multiplier * math.sqrt(head_size)))
+    elif any(part in name for part in ("o_proj", "down_proj", "output_linear")):
+        # Each layer adds about as much to the stream as the embedding put there.
+        embedding = config.embedding_multiplier * head_gain / math.sqrt(config.hidden_size)
+        gain = embedding / config.residual_multiplier
+    else:
+        gain = 1.0
+    return torch.randn(shape) * (gain / math.sqrt(shape[-1]))
+
+
+def save_random_checkpoint(
+    folder: Path,
+    shape: str = "tiny",
+    dtype: torch.dtype = torch.bfloat16,
+    seed: int = 0,
+    **settings: Any,
+) -> Path:
+    """`settings` replace those of the shape's config."""
+    config = GraniteMoeConfig(**(EVERY_SHAPE | SHAPES[shape] | settings))
+    with torch.device("meta"):
+        model = GraniteMoeForCausalLM(config)
+    model.to(dtype).to_empty(device="cpu").tie_weights()
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.copy_(random_tensor(name, parameter.shape, config))
+    model.save_pretrained(folder)
+    train_tokenizer().save(str(folder / "tokenizer.json"))
+    return folder
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--shape", choices=SHAPES, default="tiny")
+    parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    save_random_checkpoint(
+        arguments.folder, arguments.shape, getattr(torch, arguments.dtype), arguments.seed
+    )
