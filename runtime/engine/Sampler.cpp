@@ -1,0 +1,159 @@
+// Sampling by selection, with no sort of the vocabulary.
+#include "runtime/engine/Sampler.h"
+
+#include "runtime/engine/Softmax.h"
+#include "runtime/system/Error.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace moert {
+namespace {
+
+constexpr float kLargest = std::numeric_limits<float>::max();
+constexpr float kSmallest = std::numeric_limits<float>::min();
+
+void require(bool holds, const char *name, float value, const char *range) {
+  if (!holds || !std::isfinite(value))
+    throw Error("the {} must be {}, not {}", name, range, value);
+}
+
+} // namespace
+
+void SamplerOptions::check() const {
+  require(repetitionPenalty > 0, "repetition penalty", repetitionPenalty, "above 0");
+  require(true, "presence penalty", presencePenalty, "finite");
+  require(true, "frequency penalty", frequencyPenalty, "finite");
+  require(temperature >= 0, "temperature", temperature, "0 or more");
+  require(topP >= 0 && topP <= 1, "top-p", topP, "from 0 to 1");
+  require(minP >= 0 && minP <= 1, "min-p", minP, "from 0 to 1");
+}
+
+Sampler::Sampler(const SamplerOptions &options, size_t vocabulary, std::span<const Token> prompt)
+    : options(options), random(options.seed), isSeen(vocabulary), timesInReply(vocabulary),
+      adjusted(vocabulary), weights(vocabulary), candidates(vocabulary) {
+  options.check();
+  seen.reserve(vocabulary);
+  for (const Token token : prompt)
+    markSeen(token);
+}
+
+Token Sampler::sample(std::span<const float> logits) {
+  logits = penalised(logits);
+  const float largest = largestLogit(logits);
+  const Token token = options.temperature == 0 ? std::ranges::find(logits, largest) - logits.begin()
+                                               : sampleWeighted(logits, largest);
+  markSeen(token);
+  ++timesInReply[token];
+  return token;
+}
+
+void Sampler::markSeen(Token token) {
+  if (!isSeen.at(token))
+    seen.push_back(token);
+  isSeen[token] = true;
+}
+
+std::span<const float> Sampler::penalised(std::span<const float> logits) {
+  if (options.repetitionPenalty == 1 && options.presencePenalty == 0 &&
+      options.frequencyPenalty == 0)
+    return logits;
+  std::ranges::copy(logits, adjusted.begin());
+  for (const Token token : seen) {
+    double logit = logits[token];
+    logit = logit > 0 ? logit / options.repetitionPenalty : logit * options.repetitionPenalty;
+    if (const double times = timesInReply[token]; times > 0)
+      logit -= options.presencePenalty + options.frequencyPenalty * times;
+    adjusted[token] = static_cast<float>(std::clamp<double>(logit, -kLargest, kLargest));
+  }
+  return adjusted;
+}
+
+Token Sampler::sampleWeighted(std::span<const float> logits, float largest) {
+  double mass = exponentiate(logits, largest, std::min(1 / options.temperature, kLargest), weights);
+  std::span<Candidate> kept;
+  if (options.topK > 0 && options.topK < logits.size()) {
+    kept = topCandidates(logits);
+    mass = massOf(kept);
+  } else {
+    // Tokens lighter than this hold, all together, less than top-p leaves out.
+    const auto outsideNucleus =
+        static_cast<float>((1 - options.topP) * mass / static_cast<double>(logits.size()));
+    kept = candidatesFrom(logits, std::max({outsideNucleus, options.minP, kSmallest}));
+  }
+  if (options.topP < 1)
+    kept = nucleus(kept, options.topP * mass);
+  const auto dropped = std::ranges::remove_if(
+      kept, [&](const Candidate &candidate) { return weights[candidate.token] < options.minP; });
+  return draw(kept.first(kept.size() - dropped.size()));
+}
+
+std::span<Sampler::Candidate> Sampler::topCandidates(std::span<const float> logits) {
+  const size_t top = options.topK;
+  size_t count = 0;
+  float bar = -INFINITY;
+  const auto keepTop = [&] {
+    if (count <= top)
+      return;
+    std::nth_element(candidates.data(), &candidates[top - 1], candidates.data() + count);
+    count = top;
+    bar = candidates[top - 1].logit;
+  };
+  // Each selection raises the bar, so that most tokens cost one comparison.
+  for (Token token = 0; token < logits.size(); ++token) {
+    if (logits[token] <= bar)
+      continue;
+    candidates[count++] = {logits[token], token};
+    if (count == 2 * top)
+      keepTop();
+  }
+  keepTop();
+  return {candidates.data(), count};
+}
+
+std::span<Sampler::Candidate> Sampler::candidatesFrom(std::span<const float> logits,
+                                                      float minWeight) {
+  size_t count = 0;
+  for (Token token = 0; token < logits.size(); ++token)
+    if (weights[token] >= minWeight)
+      candidates[count++] = {logits[token], token};
+  return {candidates.data(), count};
+}
+
+std::span<Sampler::Candidate> Sampler::nucleus(std::span<Candidate> kept, double mass) const {
+  // The likeliest `taken` fall short of the mass, and the likeliest `enough` do not.
+  size_t taken = 0;
+  size_t enough = kept.size();
+  while (enough - taken > 1) {
+    const size_t middle = std::midpoint(taken, enough);
+    std::nth_element(&kept[taken], &kept[middle], kept.data() + enough);
+    const double half = massOf(kept.subspan(taken, middle - taken));
+    if (half >= mass) {
+      enough = middle;
+    } else {
+      mass -= half;
+      taken = middle;
+    }
+  }
+  return kept.first(enough);
+}
+
+double Sampler::massOf(std::span<const Candidate> kept) const {
+  return std::transform_reduce(
+      kept.begin(), kept.end(), 0.0, std::plus(),
+      [&](const Candidate &candidate) -> double { return weights[candidate.token]; });
+}
+
+Token Sampler::draw(std::span<const Candidate> kept) {
+  // The standard fixes what the generator gives for a seed, but not what its distributions do.
+  double rest = std::ldexp(static_cast<double>(random() >> 11), -53) * massOf(kept);
+  for (const Candidate &candidate : kept) {
+    rest -= weights[candidate.token];
+    if (rest < 0)
+      return candidate.token;
+  }
+  return std::min_element(kept.begin(), kept.end())->token; // Only rounding leads here.
+}
+
+} // namespace moert
