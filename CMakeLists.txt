@@ -14,6 +14,13 @@ endif()
 # Without contraction a fused kernel rounds exactly as the kernels that it replaces.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 
+# An install tree can be moved to another machine: it brings its libraries, and finds them in lib/.
+# The build tree has the same path, since the padding that CMake would leave for it instead makes
+# the loader search the current directory.
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -30,3 +37,7 @@ include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(test)
 endif()
+
+# The C library and its companions must be those of the machine that runs the programs.
+install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib
+        PRE_EXCLUDE_REGEXES "^(ld-linux.*|libc|libdl|libm|libpthread|librt)\\.so")

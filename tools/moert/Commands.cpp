@@ -1,0 +1,159 @@
+// What each command loads, calls and prints.
+#include "tools/moert/Commands.h"
+
+#include "runtime/engine/Evaluation.h"
+#include "runtime/engine/Generation.h"
+#include "runtime/plan/Folder.h"
+#include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
+#include "runtime/tokenizer/StreamDecoder.h"
+#include "runtime/tokenizer/Tokenizer.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <cstring>
+#include <future>
+#include <iostream>
+
+namespace moert {
+namespace {
+
+namespace fs = std::filesystem;
+
+void writeOut(std::string_view text) {
+  if (text.empty())
+    return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    throw Error("standard output: cannot write to it: {}", std::strerror(errno));
+}
+
+void writeJson(const nlohmann::ordered_json &object) { writeOut(object.dump() + '\n'); }
+
+/// The tokenizer is read on another thread while the model opens.
+struct ModelAndTokenizer {
+  explicit ModelAndTokenizer(const ModelArguments &target)
+      : ModelAndTokenizer(target, std::async(std::launch::async, [&target] {
+                            return Tokenizer(fs::path(target.folder) / kTokenizerFile);
+                          })) {}
+  ModelAndTokenizer(const ModelArguments &target, std::future<Tokenizer> loading)
+      : model(target.folder, {.device = parseDeviceKind(target.device), .threads = target.threads}),
+        tokenizer(loading.get()) {}
+
+  Model model;
+  Tokenizer tokenizer;
+};
+
+/// As Tokenizer::encode, but an error names where the text is from.
+std::vector<Token> encode(const Tokenizer &tokenizer, std::string_view source,
+                          std::string_view text, size_t limit = SIZE_MAX) {
+  try {
+    return tokenizer.encode(text, limit);
+  } catch (const Error &error) {
+    throw Error("{}: {}", source, error.what());
+  }
+}
+
+std::string_view reasonFor(Stop stop) {
+  if (stop == Stop::EndToken)
+    return "at an end token";
+  return stop == Stop::Context ? "as the context is full" : "at -n";
+}
+
+std::string speedOf(const Pace &pace) {
+  return pace.tokens == 0 ? "" : fmt::format(" at {:.1f} tokens/s", pace.tokensPerS());
+}
+
+} // namespace
+
+void runCommand(const ModelArguments &target, const RunArguments &arguments) {
+  const SamplerOptions &sampling = arguments.sampling;
+  sampling.check();
+  const std::string text =
+      arguments.promptFile ? readText(*arguments.promptFile) : arguments.prompt.value_or("");
+  auto [model, tokenizer] = ModelAndTokenizer(target);
+  const std::vector<Token> prompt =
+      encode(tokenizer, arguments.promptFile.value_or("--prompt"), text);
+
+  StreamDecoder decoder;
+  const Generation done = generate(model, prompt, arguments.maxTokens, sampling, [&](Token token) {
+    writeOut(decoder.push(tokenizer.bytesOf(token)));
+  });
+  writeOut(decoder.finish());
+  // The line break that parts the text from the report is no part of the continuation.
+  fmt::print(stderr, "{}prefill {} tokens{}; decode {} tokens{}; stopped {}; {}{}\n",
+             isatty(STDOUT_FILENO) ? "\n" : "", prompt.size(), speedOf(done.prefill), done.tokens,
+             speedOf(done.decode), reasonFor(done.stop), model.describeDevice(),
+             sampling.temperature == 0 ? "" : fmt::format("; seed {}", sampling.seed));
+}
+
+void benchCommand(const ModelArguments &target, const BenchArguments &arguments) {
+  const BenchmarkOptions &options = arguments.options;
+  const std::string text = readText(arguments.text);
+  auto [model, tokenizer] = ModelAndTokenizer(target);
+  const std::vector<Token> tokens = encode(tokenizer, arguments.text, text, options.textTokens());
+  const BenchmarkResult result = benchmark(model, tokens, options);
+  if (tokens.size() < options.textTokens())
+    fmt::print(stderr, "note: {} has {} tokens and was repeated to make {}\n", arguments.text,
+               tokens.size(), options.textTokens());
+
+  if (arguments.json) {
+    writeJson({{"prefill_tokens_per_s", result.prefillTokensPerS},
+               {"decode_tokens_per_s", result.decodeTokensPerS},
+               {"bytes_per_token", result.bytesPerToken},
+               {"critical_share", result.criticalShare},
+               {"refined_logit_share", result.refinedLogitShare},
+               {"device", model.describeDevice()}});
+    return;
+  }
+  writeOut(fmt::format("device   {}\n", model.describeDevice()));
+  if (options.promptTokens > 0)
+    writeOut(fmt::format("prefill  {:.1f} tokens/s ({} tokens)\n", result.prefillTokensPerS,
+                         options.promptTokens));
+  if (options.decodeTokens > 0)
+    writeOut(fmt::format("decode   {:.1f} tokens/s ({} tokens, depth {}, batch {})\n"
+                         "reads    {} a token, {:.1f} GB/s; {:.1f}% of active neurons critical\n",
+                         result.decodeTokensPerS, options.decodeTokens, options.depth,
+                         options.batch, formatBytes(static_cast<Bytes>(result.bytesPerToken)),
+                         result.bytesPerToken * result.decodeTokensPerS / 1e9,
+                         100 * result.criticalShare));
+}
+
+void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
+  const std::string text = readText(arguments.text);
+  auto [model, tokenizer] = ModelAndTokenizer(target);
+  // The reference is often planned for no GPU, and on the CPU it takes no memory from the model's.
+  Model reference(arguments.reference, {.device = DeviceKind::Cpu, .threads = target.threads});
+  const std::vector<Token> tokens =
+      encode(tokenizer, arguments.text, text, size_t{arguments.windows} * arguments.context);
+  const size_t windows = tokens.size() / arguments.context;
+  if (windows > 0 && windows < arguments.windows)
+    fmt::print(stderr, "note: {} fills only {} of the {} windows\n", arguments.text, windows,
+               arguments.windows);
+  const Divergence result = evaluate(model, reference, tokens, arguments.context);
+
+  if (arguments.json) {
+    writeJson({{"kl", result.kl()},
+               {"kl_standard_error", result.klStandardError()},
+               {"perplexity", result.perplexity()},
+               {"reference_perplexity", result.referencePerplexity()},
+               {"same_top1", result.sameTop1()},
+               {"windows", windows},
+               {"positions", result.positions()}});
+    return;
+  }
+  writeOut(fmt::format("KL          {:.4g} +- {:.2g} ({} positions in {} windows)\n"
+                       "perplexity  {:.3f} (reference {:.3f})\n"
+                       "same top 1  {:.1f}%\n",
+                       result.kl(), result.klStandardError(), result.positions(), windows,
+                       result.perplexity(), result.referencePerplexity(), 100 * result.sameTop1()));
+}
+
+void tokenizeCommand(const fs::path &folder) {
+  const Tokenizer tokenizer(folder / kTokenizerFile);
+  const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  writeOut(fmt::format("[{}]\n", fmt::join(encode(tokenizer, "standard input", text), ", ")));
+}
+
+} // namespace moert
