@@ -10,6 +10,7 @@ dependencies:
   - llvm-tools=21.1.8
   - lit
   - clang-tools=21.1.8
+  - clang-21=21.1.8 # The compiler headers that clang-tidy reads.
   - onednn=*=threadpool*
   - tbb-devel>=2022
   - libhwy
