@@ -58,7 +58,8 @@ struct Residual4 {
   static constexpr int kTwiceCentre = 45;
 
   static MOE_INLINE constexpr std::uint8_t level(int code) {
-    constexpr std::uint8_t kLevels[] = {0, 8, 13, 16, 18, 20, 21, 22, 23, 24, 25, 27, 29, 32, 37, 45};
+    constexpr std::uint8_t kLevels[] = {0,  8,  13, 16, 18, 20, 21, 22,
+                                        23, 24, 25, 27, 29, 32, 37, 45};
     return kLevels[code];
   }
 };

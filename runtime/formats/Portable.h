@@ -13,7 +13,9 @@
 
 namespace moert {
 
-MOE_INLINE constexpr size_t divideUp(size_t value, size_t unit) { return (value + unit - 1) / unit; }
+MOE_INLINE constexpr size_t divideUp(size_t value, size_t unit) {
+  return (value + unit - 1) / unit;
+}
 MOE_INLINE constexpr size_t roundUp(size_t value, size_t unit) {
   return divideUp(value, unit) * unit;
 }

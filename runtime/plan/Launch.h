@@ -21,7 +21,9 @@ struct alignas(sizeof(BatchRow)) Batch {
 
   static constexpr Bytes bytes(size_t tokens) { return sizeof(Batch) + tokens * sizeof(BatchRow); }
 
-  MOE_INLINE std::uint32_t count(Rows rows) const { return rows == Rows::Tokens ? tokens : outputs; }
+  MOE_INLINE std::uint32_t count(Rows rows) const {
+    return rows == Rows::Tokens ? tokens : outputs;
+  }
   MOE_INLINE const BatchRow *rows() const { return reinterpret_cast<const BatchRow *>(this + 1); }
   MOE_INLINE BatchRow *rows() { return reinterpret_cast<BatchRow *>(this + 1); }
 };

@@ -152,7 +152,8 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
     return {s.in(rotatedWidth(s.inputs())), s.out(s.inputs())};
   case Kernel::PackedLinear: {
     const int bits = withCode(params.code, [](auto code) { return code.kBits; });
-    return {s.rotated(), Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), bits).bytes()),
+    return {s.rotated(),
+            Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), bits).bytes()),
             s.out(s.outputs())};
   }
   case Kernel::RefineLogits:

@@ -1,0 +1,188 @@
+// The KV cache and attention over it. Each query's sums run in one fixed order, so its result does
+// not depend on the queries that it shares registers with.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/Attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/Floats-inl.h"
+#include "runtime/formats/Cache.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kBlockColumns = kBlockVectors * kLanes;
+
+template <class Use>
+HWY_INLINE void withCache(const Launch &launch, size_t operand, const Use &use) {
+  const ParamsT &params = launch.params;
+  const CacheLayout layout(params.kvHeads, params.headSize, params.context);
+  if (params.element == Element::F32)
+    use(layout, launch.operand<float>(operand));
+  else
+    use(layout, launch.operand<hwy::float16_t>(operand));
+}
+
+template <class T>
+HWY_INLINE void narrowRow(const float *x, size_t size, T *to) {
+  const hn::Rebind<T, decltype(kF32)> d;
+  forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
+    const Floats values = load(x + i, count);
+    const Floats peak = hn::Set(kF32, kHalfPeak);
+    if constexpr (std::is_same_v<T, float>)
+      hn::StoreU(values, d, to + i);
+    else
+      hn::StoreU(hn::DemoteTo(d, hn::Clamp(values, hn::Neg(peak), peak)), d, to + i);
+  });
+}
+
+void append(const Launch &launch, Worker &worker) {
+  withCache(launch, 2, [&]<class T>(const CacheLayout &layout, T *cache) HWY_ATTR {
+    const size_t rows = launch.rowCount();
+    T *key = worker.scratch<T>(layout.valueStride);
+    for (auto [item, end] = worker.share(layout.kvHeads * rows); item < end; ++item) {
+      const size_t kvHead = item / rows;
+      const BatchRow &row = launch.batch->rows()[item % rows];
+      const size_t input = (item % rows * layout.kvHeads + kvHead) * layout.headSize;
+      T *head = cache + layout.head(row.sequence, kvHead);
+      narrowRow(launch.operand<float>(0) + input, layout.headSize, key);
+      for (size_t dimension = 0; dimension < layout.headSize; ++dimension)
+        head[layout.key(row.position, dimension)] = key[dimension];
+      narrowRow(launch.operand<float>(1) + input, layout.headSize,
+                head + layout.value(row.position));
+    }
+  });
+}
+
+/// sums[q][v] = the sum over k < depth of left[q][k] * (the vector at columns[v] + k * stride).
+template <size_t kQueries, class T>
+HWY_INLINE void multiply(const float *const *left, const T *const *columns, size_t stride,
+                         size_t depth, Floats (&sums)[kQueries][kBlockVectors]) {
+  MOE_UNROLL
+  for (size_t i = 0; i < kQueries * kBlockVectors / 2; ++i)
+    sums[2 * i / kBlockVectors][2 * i % kBlockVectors] =
+        sums[2 * i / kBlockVectors][2 * i % kBlockVectors + 1] = hn::Zero(kF32);
+  for (size_t k = 0; k < depth; ++k) {
+    Floats right[kBlockVectors];
+    MOE_UNROLL
+    for (size_t v = 0; v < kBlockVectors; ++v)
+      right[v] = load(columns[v] + k * stride);
+    MOE_UNROLL
+    for (size_t q = 0; q < kQueries; ++q) {
+      const Floats factor = hn::Set(kF32, left[q][k]);
+      MOE_UNROLL
+      for (size_t v = 0; v < kBlockVectors; ++v)
+        sums[q][v] = hn::MulAdd(factor, right[v], sums[q][v]);
+    }
+  }
+}
+
+/// Turns `size` scores into weights, in place, with zeros up to `padded`; returns their sum.
+HWY_INLINE float softmaxWeights(float *scores, size_t size, size_t padded) {
+  const Floats peak = hn::Set(kF32, largest(scores, size));
+  Floats total = hn::Zero(kF32);
+  forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
+    const Floats weights =
+        hn::IfThenElseZero(hn::FirstN(kF32, count), exponential(load(scores + i) - peak));
+    total += weights;
+    store(weights, scores + i);
+  });
+  std::fill(scores + size, scores + padded, 0.0F);
+  return hn::ReduceSum(kF32, total);
+}
+
+/// Queries that read the same KV head of the same sequence.
+struct QueryBlock {
+  const float *queries[kBlockRows];
+  float *results[kBlockRows];
+  float *scores[kBlockRows];
+  size_t depths[kBlockRows];
+};
+
+template <size_t kQueries, class T>
+HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, const T *head,
+                         float scale) {
+  const size_t depth = *std::max_element(block.depths, block.depths + kQueries);
+  const T *columns[kBlockVectors];
+  Floats sums[kQueries][kBlockVectors];
+
+  for (size_t first = 0; first < depth; first += kBlockColumns) {
+    for (size_t v = 0; v < kBlockVectors; ++v)
+      columns[v] = head + layout.key(first + v * kLanes);
+    multiply(block.queries, columns, kKeyBlock, layout.headSize, sums);
+    MOE_UNROLL
+    for (size_t q = 0; q < kQueries; ++q) {
+      MOE_UNROLL
+      for (size_t v = 0; v < kBlockVectors; ++v)
+        store(sums[q][v] * hn::Set(kF32, scale), block.scores[q] + first + v * kLanes);
+    }
+  }
+
+  float totals[kQueries];
+  for (size_t q = 0; q < kQueries; ++q)
+    totals[q] = softmaxWeights(block.scores[q], block.depths[q], depth);
+
+  for (size_t first = 0; first < layout.headSize; first += kBlockColumns) {
+    for (size_t v = 0; v < kBlockVectors; ++v)
+      columns[v] =
+          head + layout.value(0, std::min(first + v * kLanes, layout.valueStride - kLanes));
+    multiply(block.scores, columns, layout.valueStride, depth, sums);
+    float results[kQueries][kBlockColumns];
+    MOE_UNROLL
+    for (size_t q = 0; q < kQueries; ++q) {
+      MOE_UNROLL
+      for (size_t v = 0; v < kBlockVectors; ++v)
+        store(sums[q][v] * hn::Set(kF32, 1 / totals[q]), results[q] + v * kLanes);
+    }
+    for (size_t q = 0; q < kQueries; ++q)
+      std::copy_n(results[q], std::min(kBlockColumns, layout.headSize - first),
+                  block.results[q] + first);
+  }
+}
+
+void attention(const Launch &launch, Worker &worker) {
+  withCache(launch, 1, [&](const CacheLayout &layout, const auto *cache) HWY_ATTR {
+    const size_t group = launch.params.heads / layout.kvHeads;
+    const size_t queries = launch.rowCount() * group; // Of one KV head.
+    const size_t blocks = divideUp(queries, kBlockRows);
+    const BatchRow *rows = launch.batch->rows();
+    QueryBlock block{};
+    for (float *&scores : block.scores)
+      scores = worker.scratch<float>(layout.context + kKeyBlock); // Off the same cache sets.
+
+    const auto attendBlock = [&](size_t item) HWY_ATTR {
+      const size_t kvHead = item / blocks;
+      const size_t end = std::min(queries, (item % blocks + 1) * kBlockRows);
+      for (size_t query = item % blocks * kBlockRows; query < end;) {
+        const size_t sequence = rows[query / group].sequence;
+        size_t count = 0;
+        for (; query < end && rows[query / group].sequence == sequence; ++query, ++count) {
+          const size_t head = (query / group * layout.kvHeads + kvHead) * group + query % group;
+          block.queries[count] = launch.operand<float>(0) + head * layout.headSize;
+          block.results[count] = launch.operand<float>(2) + head * layout.headSize;
+          block.depths[count] = rows[query / group].position + 1;
+        }
+        withCount<kBlockRows>(count, [&]<size_t kQueries>(hwy::SizeTag<kQueries>) HWY_ATTR {
+          attend<kQueries>(block, layout, cache + layout.head(sequence, kvHead),
+                           launch.params.scale);
+        });
+      }
+    };
+    if (launch.phase == Phase::Prefill)
+      worker.forEach(layout.kvHeads * blocks, attendBlock);
+    else
+      for (auto [item, end] = worker.share(layout.kvHeads * blocks); item < end; ++item)
+        attendBlock(item);
+  });
+}
+
+} // namespace
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace moert::cpu {
+MOE_EXPORT_KERNEL(append)
+MOE_EXPORT_KERNEL(attention)
+} // namespace moert::cpu
+#endif

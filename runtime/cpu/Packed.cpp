@@ -1,0 +1,113 @@
+// Kernels over dense packed matrices: attention's projections and the split head.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/Packed.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/Tiles-inl.h"
+#include "runtime/plan/Signature.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+namespace {
+
+/// From this many rows on, unpacking a panel once pays. The sums are integers, so both ways agree.
+constexpr size_t kMinTileRows = 3;
+
+template <class Code>
+void multiplyPacked(const Launch &launch, Worker &worker) {
+  const size_t outputs = launch.params.outputs;
+  const size_t rows = launch.rowCount();
+  const PackedMatrix layout(outputs, launch.params.width, Code::kBits);
+  const auto panelAt = [&](size_t panel) {
+    return launch.operand<std::uint8_t>(1) + layout.panelOffset(panel);
+  };
+  const auto finish = [&](size_t panel, size_t row, const std::int32_t *dots) HWY_ATTR {
+    const size_t first = panel * kPanelOutputs;
+    float *y = launch.operand<float>(2) + row * outputs + first;
+    float partial[kPanelOutputs];
+    const bool whole = first + kPanelOutputs <= outputs;
+    scalePanel(dots, rotatedRow(launch, row).trailer(), Code::kTwiceCentre,
+               launch.operand<float>(1) + first, whole ? y : partial);
+    if (!whole)
+      std::copy_n(partial, outputs - first, y);
+  };
+
+  if (rows < kMinTileRows) {
+    for (auto [panel, end] = worker.share(layout.panels()); panel < end; ++panel)
+      for (size_t row = 0; row < rows; ++row) {
+        std::int32_t dots[1][kPanelOutputs];
+        prefetchBytes(launch.operand<float>(1) + panel * kPanelOutputs,
+                      kPanelOutputs * sizeof(float));
+        dotPanel<Code, 1>(panelAt(panel), panelAt(panel + 1), {rotatedRow(launch, row)}, dots);
+        finish(panel, row, dots[0]);
+      }
+    return;
+  }
+  auto *tile = worker.scratch<std::uint8_t>(layout.inputs * kPanelOutputs);
+  worker.forEach(layout.panels(), [&](size_t panel) HWY_ATTR {
+    unpackTile<Code>(panelAt(panel), layout.inputs, tile);
+    multiplyTile(
+        tile, rows, [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
+        [&](size_t row, const std::int32_t *dots) HWY_ATTR { finish(panel, row, dots); });
+  });
+}
+
+void packedLinear(const Launch &launch, Worker &worker) {
+  withCode(launch.params.code, [&]<class Code>(Code) { multiplyPacked<Code>(launch, worker); });
+}
+
+void refineLogits(const Launch &launch, Worker &worker) {
+  constexpr size_t kRowsInFlight = 16; // Requested from memory before the first is used.
+  const size_t outputs = launch.params.outputs;
+  const ResidualMatrix layout(outputs, launch.params.width);
+  const auto *residual = launch.operand<std::uint8_t>(2);
+  const auto *scales = launch.operand<float>(2);
+  // Likely tokens crowd at the start of a vocabulary, so threads take turns at short stretches.
+  constexpr size_t kStretch = 256;
+  const size_t stride = kStretch * worker.team->size();
+
+  for (size_t row = 0; row < launch.rowCount(); ++row) {
+    const float *x = launch.operand<float>(1) + row * outputs;
+    float *y = launch.operand<float>(3) + row * outputs;
+    const float floor = largest(x, outputs) - launch.params.threshold;
+    const Int8Row input = rotatedRow(launch, row);
+    size_t pending[kRowsInFlight];
+    size_t found = 0;
+    const auto refine = [&](size_t output) HWY_ATTR {
+      const std::int32_t dot = dotResiduals<1>(residual + layout.rowOffset(output), input)[0];
+      y[output] += centred(dot, input.trailer(), Residual4::kTwiceCentre) * scales[output];
+    };
+
+    for (size_t first = worker.seat * kStretch; first < outputs; first += stride) {
+      const size_t size = std::min(kStretch, outputs - first);
+      worker.counts.logits += size;
+      forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
+        const Floats logits = load(x + first + i, count);
+        store(logits, y + first + i, count);
+        const auto near = hn::And(hn::FirstN(kF32, count), logits >= hn::Set(kF32, floor));
+        for (std::uint64_t bits = hn::BitsFromMask(kF32, near); bits != 0; bits &= bits - 1) {
+          const size_t output = first + i + std::countr_zero(bits);
+          prefetchBytes(residual + layout.rowOffset(output), layout.rowBytes);
+          hwy::Prefetch(scales + output);
+          if (found >= kRowsInFlight)
+            refine(pending[found % kRowsInFlight]);
+          pending[found++ % kRowsInFlight] = output;
+        }
+      });
+    }
+    for (size_t i = 0; i < std::min(found, kRowsInFlight); ++i)
+      refine(pending[i]);
+    worker.counts.refinedLogits += found;
+  }
+}
+
+} // namespace
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace moert::cpu {
+MOE_EXPORT_KERNEL(packedLinear)
+MOE_EXPORT_KERNEL(refineLogits)
+} // namespace moert::cpu
+#endif

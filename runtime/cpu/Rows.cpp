@@ -1,0 +1,142 @@
+// The small kernels, which work on one row at a time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/Rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/Floats-inl.h"
+#include "runtime/formats/SplitExperts.h"
+
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+namespace {
+
+void copy(const Launch &launch, Worker &worker) {
+  const auto [begin, end] = worker.share(launch.rowCount());
+  const size_t width = launch.params.width;
+  std::memcpy(launch.operands[1] + begin * width, launch.operands[0] + begin * width,
+              (end - begin) * width);
+}
+
+template <class T>
+HWY_INLINE void scaleRow(const T *x, size_t size, float factor, float *y) {
+  forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
+    store(load(x + i, count) * hn::Set(kF32, factor), y + i, count);
+  });
+}
+
+void embed(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width;
+  withElements(launch.params.element, launch.operands[0], [&](const auto *table) HWY_ATTR {
+    for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row)
+      scaleRow(table + launch.batch->rows()[row].token * width, width, launch.params.scale,
+               launch.operand<float>(1) + row * width);
+  });
+}
+
+void pick(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row)
+    std::copy_n(launch.operand<float>(0) + launch.batch->rows()[row].pick * width, width,
+                launch.operand<float>(1) + row * width);
+}
+
+void scale(const Launch &launch, Worker &worker) {
+  const auto [begin, end] = worker.share(launch.rowCount());
+  const size_t width = launch.params.width;
+  scaleRow(launch.operand<float>(0) + begin * width, (end - begin) * width, launch.params.scale,
+           launch.operand<float>(1) + begin * width);
+}
+
+void add(const Launch &launch, Worker &worker) {
+  const auto [begin, end] = worker.share(launch.rowCount());
+  const size_t first = begin * launch.params.width;
+  const float *a = launch.operand<float>(0) + first;
+  const float *b = launch.operand<float>(1) + first;
+  float *y = launch.operand<float>(2) + first;
+  const Floats factor = hn::Set(kF32, launch.params.scale);
+  forVectors((end - begin) * launch.params.width, [&](size_t i, size_t count) HWY_ATTR {
+    store(load(a + i, count) + load(b + i, count) * factor, y + i, count);
+  });
+}
+
+void rmsNorm(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row)
+    normalise(launch.operand<float>(0) + row * width, launch.operand<float>(1), launch.params,
+              launch.operand<float>(2) + row * width);
+}
+
+void angles(const Launch &launch, Worker &worker) {
+  const size_t half = launch.params.headSize / 2;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    float *y = launch.operand<float>(0) + row * 2 * half;
+    const auto position = static_cast<float>(launch.batch->rows()[row].position);
+    for (size_t i = 0; i < half; ++i) {
+      const float exponent = static_cast<float>(i) / static_cast<float>(half);
+      const float angle = position * (1 / std::pow(launch.params.theta, exponent));
+      y[i] = std::cos(angle);
+      y[half + i] = std::sin(angle);
+    }
+  }
+}
+
+void rope(const Launch &launch, Worker &worker) {
+  const size_t heads = launch.params.heads;
+  const size_t half = launch.params.headSize / 2;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    const float *turn = launch.operand<float>(1) + row * 2 * half;
+    for (size_t head = row * heads; head < (row + 1) * heads; ++head) {
+      const float *x = launch.operand<float>(0) + head * 2 * half;
+      float *y = launch.operand<float>(2) + head * 2 * half;
+      forVectors(half, [&](size_t i, size_t count) HWY_ATTR {
+        const Floats cosine = load(turn + i, count);
+        const Floats sine = load(turn + half + i, count);
+        const Floats first = load(x + i, count);
+        const Floats second = load(x + half + i, count);
+        store(first * cosine - second * sine, y + i, count);
+        store(second * cosine + first * sine, y + half + i, count);
+      });
+    }
+  }
+}
+
+void route(const Launch &launch, Worker &worker) {
+  const size_t experts = launch.params.experts;
+  const size_t top = launch.params.top;
+  auto *left = worker.scratch<float>(experts);
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    std::copy_n(launch.operand<float>(0) + row * experts, experts, left);
+    const std::span routes(launch.operand<Route>(1) + row * top, top);
+    const float peak = largest(left, experts);
+    float total = 0;
+    for (Route &chosen : routes) {
+      // The search ends on the last expert if a logit is NaN, so the route is valid regardless.
+      float *best = std::find(left, left + experts - 1, largest(left, experts));
+      chosen = {static_cast<std::int32_t>(best - left), std::exp(*best - peak)};
+      total += chosen.gate;
+      *best = -INFINITY;
+    }
+    for (Route &chosen : routes)
+      chosen.gate /= total;
+  }
+}
+
+} // namespace
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace moert::cpu {
+MOE_EXPORT_KERNEL(copy)
+MOE_EXPORT_KERNEL(embed)
+MOE_EXPORT_KERNEL(pick)
+MOE_EXPORT_KERNEL(scale)
+MOE_EXPORT_KERNEL(add)
+MOE_EXPORT_KERNEL(rmsNorm)
+MOE_EXPORT_KERNEL(angles)
+MOE_EXPORT_KERNEL(rope)
+MOE_EXPORT_KERNEL(route)
+} // namespace moert::cpu
+#endif

@@ -1,0 +1,343 @@
+// Split experts with arbitration: the base for every neuron, the residual for the critical ones.
+// The three kernels of a hybrid layer and their fused form share every routine, so they agree.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/SplitExperts.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/ExpertGroups.h"
+#include "runtime/cpu/Panels-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A kernel's operands; it lacks the weights that it does not read.
+struct Layer {
+  const Launch &launch;
+  const Route *routes = launch.operand<Route>(1);
+  SplitLayout layout{launch.params.neurons, launch.params.width};
+  size_t top = launch.params.top;
+  size_t routeCount = launch.rowCount() * top;
+  const float *scales = nullptr;
+  const std::uint8_t *gateUp = nullptr, *down = nullptr, *residual = nullptr;
+};
+
+/// 64 neurons of one route.
+struct Chunk {
+  size_t route, index;
+
+  /// In a buffer of N floats a route.
+  size_t offset(const Layer &layer) const {
+    return route * layer.layout.neurons + index * kChunkNeurons;
+  }
+  const float *scales(const Layer &layer, NeuronRow row) const {
+    return layer.scales + layer.layout.scaleIndex(layer.routes[route].expert, row) +
+           index * kChunkNeurons;
+  }
+  const std::uint8_t *base(const Layer &layer, NeuronRow row) const {
+    return layer.gateUp + layer.layout.gateUpOffset(layer.routes[route].expert, index, row);
+  }
+  const std::uint8_t *residual(const Layer &layer, size_t neuron) const {
+    return layer.residual +
+           layer.layout.residualOffset(layer.routes[route].expert, index * kChunkNeurons + neuron);
+  }
+};
+
+/// The chunks of a batch, in an order that gives each thread some of every route, since the first
+/// routes have most of the critical neurons, and that keeps an expert's rows together.
+class Chunks {
+public:
+  Chunks(const Layer &layer, Worker &worker)
+      : routeCount(layer.routeCount), groups(layer.launch, layer.routes, worker),
+        mine(worker.share(routeCount * layer.layout.chunks())) {}
+
+  size_t size() const { return mine.end - mine.begin; }
+  /// Past the end, the last again.
+  Chunk operator[](size_t i) const {
+    const size_t item = std::min(mine.begin + i, mine.end - 1);
+    return {groups.all()[item % routeCount], item / routeCount};
+  }
+
+private:
+  size_t routeCount;
+  ExpertGroups groups;
+  Range mine;
+};
+
+HWY_INLINE void sigmoids(const float *a, float *result) {
+  for (size_t i = 0; i < kChunkNeurons; i += kLanes)
+    store(sigmoid(load(a + i)), result + i);
+}
+
+/// Computes a and u from the base, chooses the critical neurons, and writes h of the others.
+CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, float *HWY_RESTRICT a,
+                       float *HWY_RESTRICT u, float *HWY_RESTRICT h) {
+  const Int8Row x = rotatedRow(layer.launch, chunk.route / layer.top);
+  const float *gateScales = chunk.scales(layer, GateRow);
+  const float *upScales = chunk.scales(layer, UpRow);
+  const float *downScales = chunk.scales(layer, DownRow);
+  for (const float *scales : {gateScales, upScales, downScales})
+    prefetchBytes(scales, kChunkNeurons * sizeof(float));
+
+  std::int32_t dots[1][kPanelOutputs];
+  dotPanel<Base3, 1>(chunk.base(layer, GateRow), chunk.base(layer, UpRow), {x}, dots);
+  scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, gateScales, a);
+  dotPanel<Base3, 1>(chunk.base(layer, UpRow), next.base(layer, GateRow), {x}, dots);
+  scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, upScales, u);
+
+  float gates[kChunkNeurons];
+  float scores[kChunkNeurons];
+  sigmoids(a, gates);
+  const float gate = layer.routes[chunk.route].gate;
+  const float energy = x.trailer().energy;
+  for (size_t n = 0; n < kChunkNeurons; ++n) {
+    const float reach = gate * downScales[n];
+    h[n] = neuronOutput(a[n], u[n], gates[n], reach);
+    scores[n] = neuronScore(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy);
+  }
+  CriticalBits bits = 0;
+  for (size_t n = 0; n < kChunkNeurons; n += kLanes) {
+    const auto critical = load(scores + n) > hn::Set(kF32, layer.launch.params.threshold);
+    store(hn::IfThenZeroElse(critical, load(h + n)), h + n);
+    bits |= hn::BitsFromMask(kF32, critical) << n;
+  }
+  return bits;
+}
+
+void requestResiduals(const Layer &layer, Chunk chunk, CriticalBits bits) {
+  for (; bits != 0; bits &= bits - 1)
+    prefetchBytes(chunk.residual(layer, std::countr_zero(bits)), 2 * layer.layout.width / 2);
+}
+
+/// Writes h of the critical neurons, from base and residual together, and zero for the others.
+HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, const float *baseA,
+                        const float *baseU, float *h, ResidualCounts &counts) {
+  counts.criticalNeurons += std::popcount(bits);
+  counts.activeNeurons +=
+      std::min(kChunkNeurons, layer.launch.params.neurons - chunk.index * kChunkNeurons);
+  std::fill_n(h, kChunkNeurons, 0.0F);
+  if (bits == 0)
+    return;
+  const Int8Row x = rotatedRow(layer.launch, chunk.route / layer.top);
+  const float *gateScales = chunk.scales(layer, GateRow);
+  const float *upScales = chunk.scales(layer, UpRow);
+  const float *downScales = chunk.scales(layer, DownRow);
+  float a[kChunkNeurons] = {};
+  float u[kChunkNeurons];
+  for (CriticalBits left = bits; left != 0; left &= left - 1) {
+    const size_t n = std::countr_zero(left);
+    const auto dots = dotResiduals<2>(chunk.residual(layer, n), x);
+    a[n] = baseA[n] + centred(dots[GateRow], x.trailer(), Residual4::kTwiceCentre) * gateScales[n];
+    u[n] = baseU[n] + centred(dots[UpRow], x.trailer(), Residual4::kTwiceCentre) * upScales[n];
+  }
+  float gates[kChunkNeurons];
+  sigmoids(a, gates);
+  for (CriticalBits left = bits; left != 0; left &= left - 1) {
+    const size_t n = std::countr_zero(left);
+    h[n] = neuronOutput(a[n], u[n], gates[n], layer.routes[chunk.route].gate * downScales[n]);
+  }
+}
+
+/// The summed residual rows of one route that have a weight other than zero.
+class ResidualSum {
+public:
+  ResidualSum(const Layer &layer, Worker &worker)
+      : layer(layer), rows(worker.scratch<const std::uint8_t *>(layer.layout.neurons)),
+        weights(worker.scratch<std::int8_t>(layer.layout.neurons)) {}
+
+  void select(size_t expert, Int8Row h) {
+    count = 0;
+    const auto take = [&](size_t neuron, std::int8_t weight) {
+      rows[count] = layer.residual + layer.layout.residualOffset(expert, neuron, DownRow);
+      weights[count++] = weight;
+    };
+    for (size_t first = 0; first < h.size; first += kVectorBytes)
+      for (auto bits = hn::BitsFromMask(kI8, hn::Load(kI8, h.values + first) != hn::Zero(kI8));
+           bits != 0; bits &= bits - 1)
+        take(first + std::countr_zero(bits), h.values[first + std::countr_zero(bits)]);
+    while (count % kQuadInputs != 0)
+      take(0, 0);
+  }
+
+  void request(Range columns) const {
+    for (size_t i = 0; i < count; ++i)
+      prefetchBytes(rows[i] + columns.begin * kLineBytes,
+                    (columns.end - columns.begin) * kLineBytes);
+  }
+
+  HWY_FLATTEN void addColumn(size_t column, const Int8Trailer &h, float *y) const {
+    std::int32_t dots[kSummedLineOutputs];
+    for (size_t part = 0; part < kLineParts; ++part) {
+      Ints sums[2 * kPanelLines];
+      MOE_UNROLL
+      for (Ints &sum : sums)
+        sum = hn::Zero(kI32);
+      for (size_t i = 0; i < count; i += kQuadInputs) {
+        Levels levels[2][kPanelLines];
+        unpackSummed(rows + i, column * kLineBytes + part * kVectorBytes, levels);
+        MOE_UNROLL
+        for (size_t line = 0; line < 2 * kPanelLines; ++line)
+          sums[line] = dotQuads(levels[line / kPanelLines][line % kPanelLines],
+                                broadcastQuad(weights + i), sums[line]);
+      }
+      MOE_UNROLL
+      for (size_t line = 0; line < 2 * kPanelLines; ++line)
+        hn::StoreU(sums[line], kI32, dots + line * kLineOutputs + part * kLanes);
+    }
+    addCentred(dots, kSummedLineOutputs, h, Residual4::kTwiceCentre, y);
+  }
+
+private:
+  const Layer &layer;
+  const std::uint8_t **rows;
+  std::int8_t *weights;
+  size_t count = 0;
+};
+
+/// Takes kInputs buffers of h through down: each through the base if kBase, and the last through
+/// the residual if kResidual. Threads divide the columns, and each adds the routes in order.
+template <size_t kInputs, bool kBase, bool kResidual>
+void throughDown(const Layer &layer, Worker &worker, std::array<const float *, kInputs> hs,
+                 float *result) {
+  const SplitLayout &layout = layer.layout;
+  const size_t columnCount = layout.width / kSummedLineOutputs;
+  ResidualSum residual(layer, worker);
+  std::int8_t *rounded[kInputs];
+  std::array<Int8Row, kInputs> inputs{};
+  float *baseSums[kInputs];
+  auto *residualSum = worker.scratch<float>(layout.width);
+  for (size_t i = 0; i < kInputs; ++i) {
+    rounded[i] = worker.scratch<std::int8_t>(layout.neurons + sizeof(Int8Trailer));
+    inputs[i] = {rounded[i], layout.neurons};
+    baseSums[i] = worker.scratch<float>(layout.width);
+  }
+
+  for (auto [item, end] = worker.share(layer.launch.rowCount() * columnCount); item < end;) {
+    const size_t row = item / columnCount;
+    const Range columns{item % columnCount, std::min(columnCount, end - row * columnCount)};
+    const Range outputs{columns.begin * kSummedLineOutputs, columns.end * kSummedLineOutputs};
+    item = row * columnCount + columns.end;
+    std::fill(residualSum + outputs.begin, residualSum + outputs.end, 0.0F);
+    for (float *sum : baseSums)
+      std::fill(sum + outputs.begin, sum + outputs.end, 0.0F);
+
+    for (size_t route = row * layer.top; route < (row + 1) * layer.top; ++route) {
+      const size_t expert = layer.routes[route].expert;
+      for (size_t i = 0; i < kInputs; ++i)
+        roundToInt8(hs[i] + route * layout.neurons, layout.neurons, rounded[i]);
+      if constexpr (kResidual) {
+        residual.select(expert, inputs.back());
+        residual.request(columns);
+      }
+      if constexpr (kBase) {
+        const size_t following = layer.routes[std::min(route + 1, layer.routeCount - 1)].expert;
+        const Range panels{outputs.begin / kPanelOutputs, outputs.end / kPanelOutputs};
+        for (size_t panel = panels.begin; panel < panels.end; ++panel) {
+          const size_t next = panel + 1 < panels.end ? layout.downOffset(expert, panel + 1)
+                                                     : layout.downOffset(following, panels.begin);
+          std::int32_t dots[kInputs][kPanelOutputs];
+          dotPanel<Base3>(layer.down + layout.downOffset(expert, panel), layer.down + next, inputs,
+                          dots);
+          for (size_t i = 0; i < kInputs; ++i)
+            addCentred(dots[i], kPanelOutputs, inputs[i].trailer(), Base3::kTwiceCentre,
+                       baseSums[i] + panel * kPanelOutputs);
+        }
+      }
+      if constexpr (kResidual)
+        for (size_t column = columns.begin; column < columns.end; ++column)
+          residual.addColumn(column, inputs.back().trailer(),
+                             residualSum + column * kSummedLineOutputs);
+    }
+
+    for (size_t i = outputs.begin; i < outputs.end; i += kLanes) {
+      Floats sum = load(baseSums[0] + i) + load(residualSum + i);
+      if constexpr (kInputs == 2)
+        sum += load(baseSums[1] + i);
+      store(sum, result + row * layout.width + i);
+    }
+  }
+}
+
+/// A chunk's a in an `au` buffer; its u is N floats on.
+HWY_INLINE float *preactivations(const Layer &layer, Chunk chunk, float *au) {
+  return au + chunk.offset(layer) + chunk.route * layer.layout.neurons;
+}
+
+void splitRoute(const Launch &launch, Worker &worker) {
+  const Layer layer{.launch = launch,
+                    .scales = launch.operand<float>(2),
+                    .gateUp = launch.operand<std::uint8_t>(3)};
+  const Chunks chunks(layer, worker);
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const size_t offset = chunks[i].offset(layer);
+    float *a = preactivations(layer, chunks[i], launch.operand<float>(4));
+    launch.operand<CriticalBits>(5)[offset / kChunkNeurons] =
+        arbitrate(layer, chunks[i], chunks[i + 1], a, a + layer.layout.neurons,
+                  launch.operand<float>(6) + offset);
+  }
+}
+
+void residualGlu(const Launch &launch, Worker &worker) {
+  const Layer layer{.launch = launch,
+                    .scales = launch.operand<float>(4),
+                    .residual = launch.operand<std::uint8_t>(5)};
+  auto *h = launch.operand<float>(6);
+  const Chunks chunks(layer, worker);
+  const auto bitsOf = [&](Chunk chunk) {
+    return launch.operand<CriticalBits>(3)[chunk.offset(layer) / kChunkNeurons];
+  };
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    requestResiduals(layer, chunks[i + 1], bitsOf(chunks[i + 1]));
+    const float *a = preactivations(layer, chunks[i], launch.operand<float>(2));
+    refine(layer, chunks[i], bitsOf(chunks[i]), a, a + layer.layout.neurons,
+           h + chunks[i].offset(layer), worker.counts);
+  }
+  worker.barrier();
+  throughDown<1, false, true>(layer, worker, {h}, launch.operand<float>(7));
+}
+
+void baseDown(const Launch &launch, Worker &worker) {
+  const Layer layer{.launch = launch, .down = launch.operand<std::uint8_t>(2)};
+  throughDown<1, true, false>(layer, worker, {launch.operand<float>(0)}, launch.operand<float>(3));
+}
+
+void splitExperts(const Launch &launch, Worker &worker) {
+  const Layer layer{.launch = launch,
+                    .scales = launch.operand<float>(2),
+                    .gateUp = launch.operand<std::uint8_t>(3),
+                    .down = launch.operand<std::uint8_t>(4),
+                    .residual = launch.operand<std::uint8_t>(5)};
+  auto *others = launch.operand<float>(6);
+  float *critical = others + layer.routeCount * layer.layout.neurons;
+  const Chunks chunks(layer, worker);
+  // A chunk is refined one turn late, when its residual rows have arrived.
+  struct {
+    alignas(kLineBytes) float a[kChunkNeurons], u[kChunkNeurons];
+    CriticalBits bits;
+  } turns[2];
+  for (size_t i = 0; i <= chunks.size(); ++i) {
+    if (auto &turn = turns[i % 2]; i < chunks.size()) {
+      turn.bits = arbitrate(layer, chunks[i], chunks[i + 1], turn.a, turn.u,
+                            others + chunks[i].offset(layer));
+      requestResiduals(layer, chunks[i], turn.bits);
+    }
+    if (const auto &turn = turns[(i + 1) % 2]; i > 0)
+      refine(layer, chunks[i - 1], turn.bits, turn.a, turn.u,
+             critical + chunks[i - 1].offset(layer), worker.counts);
+  }
+  worker.barrier();
+  throughDown<2, true, true>(layer, worker, {others, critical}, launch.operand<float>(7));
+}
+
+} // namespace
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace moert::cpu {
+MOE_EXPORT_KERNEL(splitRoute)
+MOE_EXPORT_KERNEL(residualGlu)
+MOE_EXPORT_KERNEL(baseDown)
+MOE_EXPORT_KERNEL(splitExperts)
+} // namespace moert::cpu
+#endif

@@ -1,0 +1,91 @@
+// Products of many rows with a tile: a panel unpacked to one level a byte, which stays in cache.
+// Included once a target.
+#if defined(MOE_TILES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MOE_TILES_INL
+#undef MOE_TILES_INL
+#else
+#define MOE_TILES_INL
+#endif
+
+#include "runtime/cpu/Panels-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+
+/// A tile is [inputs / 4][line of the panel].
+inline constexpr size_t kTileQuadBytes = kPanelLines * kLineBytes;
+
+/// Where line `line` of the block that starts at `input` goes.
+HWY_INLINE constexpr size_t tileOffset(size_t input, size_t line) {
+  return input * kPanelOutputs + line % 2 * kTileQuadBytes + line / 2 * kLineBytes;
+}
+
+template <class Code>
+HWY_NOINLINE HWY_FLATTEN void unpackTile(const std::uint8_t *panel, size_t inputs,
+                                         std::uint8_t *tile) {
+  for (size_t k = 0; k < inputs; k += kBlockInputs, panel += Code::kBits * kLineBytes)
+    for (size_t part = 0; part < kLineBytes; part += kVectorBytes) {
+      Levels levels[kCodesPerPack];
+      unpackBlock<Code>(panel + part, levels);
+      MOE_UNROLL
+      for (size_t line = 0; line < kCodesPerPack; ++line)
+        hn::Store(levels[line], kU8, tile + tileOffset(k, line) + part);
+    }
+}
+
+template <size_t kRows>
+HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
+                                const std::int8_t *const *rows,
+                                std::int32_t (*dots)[kPanelOutputs]) {
+  for (size_t first = 0; first < kPanelOutputs; first += kBlockVectors * kLanes) {
+    Ints sums[kRows][kBlockVectors];
+    MOE_UNROLL
+    for (auto &row : sums)
+      MOE_UNROLL
+    for (Ints &sum : row)
+      sum = hn::Zero(kI32);
+    const std::uint8_t *quad = tile + first * kQuadInputs;
+    for (size_t k = 0; k < inputs; k += kQuadInputs, quad += kTileQuadBytes) {
+      Levels levels[kBlockVectors];
+      MOE_UNROLL
+      for (size_t v = 0; v < kBlockVectors; ++v)
+        levels[v] = hn::Load(kU8, quad + v * kVectorBytes);
+      MOE_UNROLL
+      for (size_t row = 0; row < kRows; ++row) {
+        const Inputs x = broadcastQuad(rows[row] + k);
+        MOE_UNROLL
+        for (size_t v = 0; v < kBlockVectors; ++v)
+          sums[row][v] = dotQuads(levels[v], x, sums[row][v]);
+      }
+    }
+    MOE_UNROLL
+    for (size_t row = 0; row < kRows; ++row) {
+      MOE_UNROLL
+      for (size_t v = 0; v < kBlockVectors; ++v)
+        hn::StoreU(sums[row][v], kI32, dots[row] + first + v * kLanes);
+    }
+  }
+}
+
+/// `input(i)` is the Int8Row i, and `use(i, dots)` takes its products with the tile.
+template <class Input, class Use>
+HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, const Input &input,
+                             const Use &use) {
+  alignas(kLineBytes) std::int32_t dots[kBlockRows][kPanelOutputs];
+  const std::int8_t *values[kBlockRows];
+  for (size_t first = 0; first < rows; first += kBlockRows) {
+    const size_t count = std::min(kBlockRows, rows - first);
+    for (size_t row = 0; row < count; ++row)
+      values[row] = input(first + row).values;
+    withCount<kBlockRows>(count, [&]<size_t kRows>(hwy::SizeTag<kRows>) HWY_ATTR {
+      multiplyBlock<kRows>(tile, input(first).size, values, dots);
+    });
+    for (size_t row = 0; row < count; ++row)
+      use(first + row, dots[row]);
+  }
+}
+
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

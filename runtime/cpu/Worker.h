@@ -1,0 +1,55 @@
+// One thread's view of a kernel: its part of the work, its scratch memory and its team.
+#pragma once
+
+#include "runtime/cpu/Cpu.h"
+#include "runtime/cpu/Team.h"
+#include "runtime/system/Pages.h"
+
+#include <cstdlib>
+
+namespace moert {
+
+struct Range {
+  size_t begin, end;
+};
+
+/// Every member of the team runs every kernel, and makes the same calls of `forEach` and `barrier`.
+struct alignas(kLineBytes) Worker {
+  Team *team = nullptr;
+  /// Differs between the steps of a stage, so that steps of one item go to different threads.
+  unsigned seat = 0;
+  Pages scratchPages;
+  Bytes scratchUsed = 0;
+  std::uint64_t ticketsIssued = 0;
+  ResidualCounts counts;
+  /// Set by a kernel that could not do its work; a kernel must not throw.
+  const char *failure = nullptr;
+
+  /// This thread's contiguous part of `items`: for short, even work that streams memory.
+  Range share(size_t items) const {
+    return {divideUp(items * seat, team->size()), divideUp(items * (seat + 1), team->size())};
+  }
+
+  /// Hands `items` to whichever thread is free: for long or uneven work.
+  template <class Body>
+  MOE_INLINE void forEach(size_t items, const Body &body) {
+    const std::uint64_t first = ticketsIssued;
+    ticketsIssued += items;
+    for (std::uint64_t ticket = 0; team->takeTicket(first + items, ticket);)
+      body(ticket - first);
+  }
+
+  void barrier() const { team->barrier(); }
+
+  /// Lasts until the kernel returns.
+  template <class T>
+  T *scratch(size_t count) {
+    std::byte *start = scratchPages.data() + scratchUsed;
+    scratchUsed += roundUp(count * sizeof(T), kLineBytes);
+    if (scratchUsed > scratchPages.size())
+      std::abort(); // scratchBytes in Cpu.cpp has missed this use.
+    return reinterpret_cast<T *>(start);
+  }
+};
+
+} // namespace moert
