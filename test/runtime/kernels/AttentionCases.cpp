@@ -1,0 +1,172 @@
+// Cases for positions, the KV cache and attention.
+#include "runtime/formats/Cache.h"
+#include "test/runtime/kernels/Case.h"
+#include "test/runtime/kernels/Reference.h"
+
+#include <algorithm>
+
+namespace moert::test {
+namespace {
+
+Case anglesCase(std::uint32_t headSize, float theta) {
+  Random random(headSize);
+  Case made = makeCase(Kernel::Angles, {.headSize = headSize, .theta = theta}, kSomeRows);
+  ExpectedRows y;
+  for (BatchRow &row : made.rows) {
+    row.position = row.pick == 1 ? 0 : random.below(row.pick % 2 == 0 ? 100 : 131072);
+    Expected cosines, sines;
+    for (size_t i = 0; i < headSize / 2; ++i) {
+      const double angle = row.position * std::pow(double(theta), -2.0 * i / headSize);
+      const double slack = 1e-6 * (1 + angle); // The angle itself may be a float.
+      extend(cosines, {{std::cos(angle)}, {slack}});
+      extend(sines, {{std::sin(angle)}, {slack}});
+    }
+    extend(cosines, sines);
+    y.push_back(cosines);
+  }
+  made.check = expectFloats({{0, y}});
+  return made;
+}
+
+Case ropeCase(std::uint32_t heads, std::uint32_t headSize) {
+  Random random(headSize);
+  Case made = makeCase(Kernel::Rope, {.heads = heads, .headSize = headSize}, kSomeRows);
+  const Table x = random.activations(kSomeRows, heads * headSize);
+  const size_t half = headSize / 2;
+  Table angles;
+  ExpectedRows y;
+  for (const Vector &row : x) {
+    const Vector &turn = angles.emplace_back(random.normal(headSize));
+    Vector turned(row.size());
+    for (size_t head = 0; head < heads; ++head)
+      for (size_t i = 0, at = head * headSize; i < half; ++i, ++at) {
+        turned[at] = row[at] * turn[i] - row[at + half] * turn[half + i];
+        turned[at + half] = row[at + half] * turn[i] + row[at] * turn[half + i];
+      }
+    y.push_back(nearly(turned, kFloatError / 10));
+  }
+  made.inputs = {encode(x), encode(angles)};
+  made.check = expectFloats({{2, y}});
+  return made;
+}
+
+/// A cache that is full of random keys and values, as after earlier conversations.
+struct Cache {
+  Cache(Random &random, const ParamsT &params)
+      : layout(params.kvHeads, params.headSize, params.context),
+        elements(layout.head(params.sequences)) {
+    for (std::uint32_t sequence = 0; sequence < params.sequences; ++sequence)
+      for (std::uint32_t position = 0; position < params.context; ++position) {
+        const size_t width = params.kvHeads * params.headSize;
+        const Vector k = random.normal(width, 1, params.element);
+        store({0, position, sequence, 0}, k, random.normal(width, 1, params.element));
+      }
+  }
+
+  void store(const BatchRow &row, const Vector &k, const Vector &v) {
+    for (size_t i = 0; i < k.size(); ++i) {
+      const size_t head = layout.head(row.sequence, i / layout.headSize);
+      elements[head + layout.key(row.position, i % layout.headSize)] = k[i];
+      elements[head + layout.value(row.position, i % layout.headSize)] = v[i];
+    }
+  }
+
+  Expected attend(const BatchRow &row, size_t kvHead, const double *q, double scale) const {
+    const double *head = &elements[layout.head(row.sequence, kvHead)];
+    Vector scores(row.position + 1), y(layout.headSize);
+    for (size_t position = 0; position < scores.size(); ++position)
+      for (size_t i = 0; i < layout.headSize; ++i)
+        scores[position] += scale * q[i] * head[layout.key(position, i)];
+    const Vector shares = softmax(scores);
+    for (size_t position = 0; position < scores.size(); ++position)
+      for (size_t i = 0; i < layout.headSize; ++i)
+        y[i] += shares[position] * head[layout.value(position, i)];
+    // The float error of a score, which grows with its size, is a relative error of its share.
+    return nearly(y, kFloatError + 1e-6 * largestMagnitude(scores));
+  }
+
+  CacheLayout layout;
+  Vector elements;
+};
+
+/// A run of consecutive positions that ends the context, then rows anywhere, each place once.
+Case cacheCase(Kernel kernel, const ParamsT &params, Random &random) {
+  constexpr size_t kRows = 61, kRun = 35;
+  Case made = makeCase(kernel, params, kRows);
+  const size_t places = params.sequences * params.context;
+  std::vector<std::uint32_t> scattered = random.order(places - kRun);
+  std::swap(scattered.front(), *std::ranges::find(scattered, 0));
+  for (size_t i = 0; i < kRows; ++i) {
+    const size_t place = i < kRun ? places - kRun + i : scattered[i - kRun];
+    made.rows[i].sequence = place / params.context;
+    made.rows[i].position = place % params.context;
+  }
+  return made;
+}
+
+Case appendCase(const ParamsT &params) {
+  Random random(params.headSize);
+  Case made = cacheCase(Kernel::Append, params, random);
+  const Cache before(random, params);
+  Table k = random.activations(made.rows.size(), params.kvHeads * params.headSize);
+  Table v = random.activations(made.rows.size(), params.kvHeads * params.headSize);
+  k[2][0] = v[2][1] = 1e6;
+  k[2][1] = v[2][0] = -1e6;
+  made.inputs = {encode(k), encode(v), encode(before.elements, params.element)};
+  made.check = [=, rows = made.rows](const Operands &operands, size_t count) {
+    Cache after = before;
+    for (size_t row = 0; row < count; ++row)
+      after.store(rows[row], k[row], v[row]);
+    if (params.element == Element::F16)
+      for (double &element : after.elements)
+        element = std::clamp<double>(element, -65504, 65504);
+    EXPECT_TRUE(sameBytes(operands[2], encode(after.elements, params.element)));
+  };
+  return made;
+}
+
+Case attentionCase(const ParamsT &params) {
+  Random random(params.headSize);
+  Case made = cacheCase(Kernel::Attention, params, random);
+  const Cache cache(random, params);
+  const Table q = random.activations(made.rows.size(), params.heads * params.headSize);
+  ExpectedRows y(q.size());
+  for (size_t row = 0; row < q.size(); ++row)
+    for (size_t head = 0; head < params.heads; ++head)
+      extend(y[row], cache.attend(made.rows[row], head / (params.heads / params.kvHeads),
+                                  &q[row][head * params.headSize], params.scale));
+  made.inputs = {encode(q), encode(cache.elements, params.element)};
+  made.check = expectFloats({{2, y}});
+  return made;
+}
+
+} // namespace
+
+void addAttentionCases(std::vector<Case> &cases, Kernel kernel) {
+  struct Shape {
+    std::uint32_t heads, kvHeads, headSize, context, sequences;
+  };
+  for (const Shape &shape : {Shape{5, 1, 6, 70, 1}, Shape{6, 2, 24, 45, 3}, Shape{3, 3, 80, 131, 2},
+                             Shape{2, 1, 64, 601, 1}, Shape{1, 1, 300, 40, 2}}) {
+    if (kernel == Kernel::Angles)
+      cases.push_back(anglesCase(shape.headSize, shape.headSize == 64 ? 1.5e6F : 1e4F));
+    else if (kernel == Kernel::Rope)
+      cases.push_back(ropeCase(shape.heads, shape.headSize));
+
+    for (const Element element : {Element::F32, Element::F16}) {
+      const ParamsT params{.element = element,
+                           .heads = shape.heads,
+                           .kvHeads = shape.kvHeads,
+                           .headSize = shape.headSize,
+                           .context = shape.context,
+                           .sequences = shape.sequences,
+                           .scale = 1.5F / std::sqrt(float(shape.headSize))};
+      if (kernel == Kernel::Append)
+        cases.push_back(appendCase(params));
+      else if (kernel == Kernel::Attention)
+        cases.push_back(attentionCase(params));
+    }
+  }
+}
+
+} // namespace moert::test

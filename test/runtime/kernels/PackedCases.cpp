@@ -1,0 +1,93 @@
+// Cases for dense matrices of codes, and for their residuals.
+#include "runtime/plan/Signature.h"
+#include "test/runtime/kernels/Case.h"
+#include "test/runtime/kernels/CodedMatrix.h"
+#include "test/runtime/kernels/Reference.h"
+
+#include <algorithm>
+
+namespace moert::test {
+namespace {
+
+template <class Code>
+Case linearCase(const ParamsT &params, size_t rows) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::PackedLinear, params, rows);
+  const PackedMatrix layout(params.outputs, params.width, Code::kBits);
+  const CodedMatrix<Code> matrix(random, layout.outputs, layout.inputs);
+  const Vector scales = randomScales(random, params.outputs, layout.inputs);
+  Blob packed = encode(scales);
+  packed.resize(layout.bytes());
+  for (size_t panel = 0; panel < layout.panels(); ++panel)
+    matrix.writePanel(panel, &packed[layout.panelOffset(panel)]);
+
+  const std::vector<Int8Row> q = roundRows(random.activations(rows, layout.inputs));
+  ExpectedRows y;
+  for (const Int8Row &row : q) {
+    Vector sums = product(matrix.levels, row.values());
+    sums.resize(params.outputs);
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] *= scales[i];
+    y.push_back(nearly(sums, kFloatError / 10));
+  }
+  made.inputs = {encode(q), packed};
+  made.check = expectFloats({{2, y}});
+  return made;
+}
+
+Case refineCase(const ParamsT &params) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::RefineLogits, params, kSomeRows);
+  const ResidualMatrix layout(params.outputs, params.width);
+  const size_t inputs = rotatedWidth(params.width);
+  const CodedMatrix<Residual4> matrix(random, params.outputs, inputs);
+  const Vector scales = randomScales(random, params.outputs, inputs);
+  Blob packed = encode(scales);
+  packed.resize(layout.bytes());
+  for (size_t output = 0; output < params.outputs; ++output)
+    matrix.writeDottedRow(output, &packed[layout.rowOffset(output)]);
+
+  const std::vector<Int8Row> q = roundRows(random.activations(kSomeRows, inputs));
+  Table logits = random.activations(kSomeRows, params.outputs);
+  logits[0].back() = 4.5; // The peak is in the tail.
+  ExpectedRows y;
+  for (size_t row = 0; row < kSomeRows; ++row) {
+    // On a grid that floats hold exactly, some lie right on the threshold. In odd rows all are
+    // negative, and so below any padding.
+    for (double &logit : logits[row])
+      logit = std::round(logit * 8) / 8 - row % 2 * 8;
+    const double least = std::ranges::max(logits[row]) - params.threshold;
+    const Vector x = q[row].values();
+    Vector refined = logits[row];
+    for (size_t i = 0; i < refined.size(); ++i)
+      if (refined[i] >= least)
+        refined[i] += scales[i] * dot(matrix.levels[i], x);
+    y.push_back(nearly(refined, kFloatError / 50));
+  }
+  made.inputs = {encode(q), encode(logits), packed};
+  made.check = expectFloats({{3, y}});
+  return made;
+}
+
+} // namespace
+
+void addPackedCases(std::vector<Case> &cases, Kernel kernel) {
+  for (ParamsT params :
+       {ParamsT{.width = 100, .outputs = 77}, ParamsT{.width = 1100, .outputs = 77},
+        ParamsT{.width = 1024, .outputs = 128},
+        ParamsT{.rows = Rows::Outputs, .width = 200, .outputs = 4099}}) {
+    if (kernel == Kernel::RefineLogits) {
+      params.threshold = 2;
+      cases.push_back(refineCase(params));
+    } else if (kernel == Kernel::PackedLinear) {
+      const size_t rows = params.width == 100 ? kManyRows : params.width == 200 ? 9 : kSomeRows;
+      for (const Code code : EnumValuesCode()) {
+        params.code = code;
+        cases.push_back(
+            withCode(code, [&]<class Code>(Code) { return linearCase<Code>(params, rows); }));
+      }
+    }
+  }
+}
+
+} // namespace moert::test

@@ -1,0 +1,137 @@
+// Cases for the kernels whose weights are floats.
+#include "test/runtime/kernels/Case.h"
+#include "test/runtime/kernels/Reference.h"
+
+#include <algorithm>
+
+namespace moert::test {
+namespace {
+
+Case embedCase(const ParamsT &params) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::Embed, params, kSomeRows);
+  const Table table = random.weights(params.outputs, params.width, params.element);
+  ExpectedRows y;
+  for (BatchRow &row : made.rows) {
+    row.token = row.position == 0 ? params.outputs - 1 : random.below(params.outputs);
+    Vector scaled = table[row.token];
+    for (double &value : scaled)
+      value = params.scale * float(value);
+    y.push_back(exactly(scaled));
+  }
+  made.inputs = {encode(table, params.element)};
+  made.check = expectFloats({{1, y}});
+  return made;
+}
+
+Case linearCase(const ParamsT &params, size_t rows) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::Linear, params, rows);
+  const Table matrix = random.weights(params.outputs, params.width, params.element);
+  const Table x = random.activations(rows, params.width);
+  ExpectedRows y;
+  for (const Vector &row : x)
+    y.push_back(nearly(product(matrix, row)));
+  made.inputs = {encode(x), encode(matrix, params.element)};
+  made.check = expectFloats({{2, y}});
+  return made;
+}
+
+Case expertsCase(const ParamsT &params, size_t rows) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::Experts, params, rows);
+  const size_t neurons = params.neurons, width = params.width;
+  const Table gateUp = random.weights(params.experts * 2 * neurons, width, params.element);
+  const Table down = random.weights(params.experts * width, neurons, params.element);
+  const Table x = random.activations(rows, width);
+  const std::vector<Routes> routes = random.routes(rows, params.experts, params.top);
+  ExpectedRows y;
+  for (size_t row = 0; row < rows; ++row) {
+    Vector sum(width);
+    for (const auto [expert, gate] : routes[row]) {
+      Vector h;
+      for (size_t n = 2 * expert * neurons; h.size() < neurons; ++n)
+        h.push_back(glu(dot(gateUp[n], x[row]), dot(gateUp[n + neurons], x[row])));
+      for (size_t i = 0; i < width; ++i)
+        sum[i] += gate * dot(down[expert * width + i], h);
+    }
+    y.push_back(nearly(sum));
+  }
+  made.inputs = {encode(x), encode(routes), encode(gateUp, params.element),
+                 encode(down, params.element)};
+  made.check = expectFloats({{5, y}});
+  return made;
+}
+
+Case pinnedCase(const ParamsT &params, size_t rows) {
+  Random random(params.width);
+  Case made = makeCase(Kernel::PinnedGlu, params, rows);
+  std::vector<std::int32_t> owners(params.neurons);
+  for (std::int32_t &owner : owners)
+    owner = random.below(params.experts);
+  std::ranges::sort(owners);
+  const Table weights = random.weights(NeuronRows * params.neurons, params.width, Element::BF16);
+  const Table x = random.activations(rows, params.width);
+  const std::vector<Routes> routes = random.routes(rows, params.experts, params.top);
+
+  ExpectedRows y;
+  for (size_t row = 0; row < rows; ++row) {
+    // With so few neurons, the error of a sum can be far larger than the sum's own would be.
+    const double error = kFloatError * std::sqrt(dot(x[row], x[row]) / params.width);
+    Expected sum{Vector(params.width), Vector(params.width)};
+    for (const auto [expert, gate] : routes[row])
+      for (size_t n = 0; n < params.neurons; ++n)
+        if (owners[n] == expert) {
+          const Vector *neuron = &weights[NeuronRows * n];
+          const double a = dot(neuron[GateRow], x[row]), u = dot(neuron[UpRow], x[row]);
+          addScaled(sum.values, gate * glu(a, u), neuron[DownRow]);
+          for (size_t i = 0; i < params.width; ++i)
+            sum.slack[i] +=
+                gate * error * (std::abs(a) + std::abs(u)) * std::abs(neuron[DownRow][i]);
+        }
+    y.push_back(sum);
+  }
+
+  Blob pinned;
+  for (const std::int32_t owner : owners)
+    append(pinned, owner);
+  pinned.resize(PinnedLayout{params.neurons, params.width}.rowOffset(0));
+  std::ranges::copy(encode(weights, Element::BF16), std::back_inserter(pinned));
+  made.inputs = {encode(x), encode(routes), pinned};
+  made.check = expectFloats({{3, y}});
+  return made;
+}
+
+} // namespace
+
+void addPlainCases(std::vector<Case> &cases, Kernel kernel) {
+  for (const Element element : EnumValuesElement())
+    for (const std::uint32_t width : {37, 100, 1100}) {
+      const bool wide = width == 1100;
+      const size_t rows = wide ? kSomeRows : kManyRows;
+      ParamsT params{.element = element, .width = width};
+      if (kernel == Kernel::Embed) {
+        params.outputs = 77;
+        params.scale = 12.5F;
+        cases.push_back(embedCase(params));
+        continue;
+      }
+      params.rows = width == 37 ? Rows::Outputs : Rows::Tokens;
+      if (kernel == Kernel::Linear) {
+        params.outputs = width == 37 ? 515 : 77;
+        cases.push_back(linearCase(params, rows));
+        continue;
+      }
+      params.experts = wide ? 4 : 7;
+      params.top = wide ? 2 : 3;
+      params.neurons = width == 37 ? 5 : 70;
+      if (kernel == Kernel::Experts)
+        cases.push_back(expertsCase(params, rows));
+      else if (kernel == Kernel::PinnedGlu && element == Element::BF16)
+        cases.push_back(pinnedCase(params, rows));
+    }
+  if (kernel == Kernel::PinnedGlu)
+    cases.push_back(pinnedCase({.width = 300, .experts = 9, .top = 4, .neurons = 601}, 5));
+}
+
+} // namespace moert::test

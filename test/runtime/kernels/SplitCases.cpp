@@ -1,0 +1,230 @@
+// Cases for experts that are split into a base and a residual.
+#include "test/runtime/kernels/Case.h"
+#include "test/runtime/kernels/CodedMatrix.h"
+#include "test/runtime/kernels/Reference.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace moert::test {
+namespace {
+
+template <class Code>
+struct Codes {
+  Codes(Random &random, const SplitLayout &layout)
+      : gate(random, layout.neurons, layout.width), up(random, layout.neurons, layout.width),
+        down(random, layout.width, layout.neurons) {}
+
+  CodedMatrix<Code> gate, up, down;
+};
+
+struct Expert {
+  Expert(Random &random, const SplitLayout &layout, size_t neurons)
+      : base(random, layout), residual(random, layout),
+        scales{randomScales(random, neurons, layout.width),
+               randomScales(random, neurons, layout.width),
+               randomScales(random, neurons, neurons)} {
+    const size_t pinned = random.below(neurons);
+    for (Vector &row : scales)
+      row[pinned] = 0;
+  }
+
+  Codes<Base3> base;
+  Codes<Residual4> residual;
+  Table scales; ///< [NeuronRow][neuron]
+};
+
+/// What the neurons of one route compute.
+struct Neurons {
+  Neurons(const Expert &expert, double gate, const Int8Row &q) : expert(&expert) {
+    const Vector x = q.values();
+    for (size_t n = 0; n < expert.scales[0].size(); ++n) {
+      const double gateScale = expert.scales[GateRow][n], upScale = expert.scales[UpRow][n];
+      const double reach = gate * expert.scales[DownRow][n];
+      a.push_back(gateScale * dot(expert.base.gate.levels[n], x));
+      u.push_back(upScale * dot(expert.base.up.levels[n], x));
+      rough.push_back(reach * glu(a[n], u[n]));
+      refined.push_back(reach * glu(a[n] + gateScale * dot(expert.residual.gate.levels[n], x),
+                                    u[n] + upScale * dot(expert.residual.up.levels[n], x)));
+
+      const double s = sigmoid(a[n]), h = glu(a[n], u[n]);
+      const double byGate = (s + a[n] * s * (1 - s)) * u[n] * gateScale * Base3::kLevelsPerRms;
+      const double byUp = a[n] * s * upScale * Base3::kLevelsPerRms;
+      scores.push_back(reach * reach * (h * h + 0.5 * q.energy * (byGate * byGate + byUp * byUp)));
+    }
+  }
+
+  /// `h` of the critical neurons, or of the others; zero elsewhere.
+  Vector only(Vector h, bool critical, double threshold) const {
+    for (size_t n = 0; n < h.size(); ++n)
+      if ((scores[n] > threshold) != critical)
+        h[n] = 0;
+    return h;
+  }
+  Vector plainH(double threshold) const { return only(rough, false, threshold); }
+  Vector criticalH(double threshold) const { return only(refined, true, threshold); }
+
+  const Expert *expert;
+  Vector a, u, rough, refined, scores;
+};
+
+/// Adds h, rounded to int8, through `levels`. Where h could round either way, so can the sum.
+void addDown(Expected &y, const Table &levels, const Vector &h) {
+  const Int8Row rounded(h);
+  const Expected sum = nearly(product(levels, rounded.values()));
+  addScaled(y.values, 1, sum.values);
+  addScaled(y.slack, 1, sum.slack);
+  for (size_t n = 0; n < h.size(); ++n)
+    if (rounded.isTie(n))
+      for (size_t i = 0; i < levels.size(); ++i)
+        y.slack[i] += rounded.step * std::abs(levels[i][n]);
+}
+
+/// Random weights and inputs of a layer, and the cases of each kernel on them.
+class Layer {
+public:
+  Layer(const ParamsT &params, size_t rows) : params(params), layout(params.neurons, params.width) {
+    Random random(params.width);
+    for (size_t expert = 0; expert < params.experts; ++expert)
+      experts.emplace_back(random, layout, params.neurons);
+    pack();
+    const std::vector<Int8Row> inputs = roundRows(random.activations(rows, layout.width));
+    const std::vector<Routes> chosen = random.routes(rows, params.experts, params.top);
+    q = encode(inputs);
+    routes = encode(chosen);
+    neurons.resize(rows);
+    for (size_t row = 0; row < rows; ++row)
+      for (const auto [expert, gate] : chosen[row])
+        neurons[row].emplace_back(experts[expert], gate, inputs[row]);
+  }
+
+  /// Makes about `share` of the neurons critical, from the middle of a gap so that none is a tie.
+  float thresholdFor(double share) const {
+    Vector scores;
+    for (const auto &row : neurons)
+      for (const Neurons &route : row)
+        std::ranges::copy_if(route.scores, std::back_inserter(scores),
+                             [](double s) { return s > 0; });
+    std::ranges::sort(scores);
+    size_t below = (1 - share) * scores.size();
+    while (scores.at(below + 1) < scores[below] * (1 + 20 * kFloatError))
+      ++below;
+    return (scores[below] + scores[below + 1]) / 2;
+  }
+
+  Case caseOf(Kernel kernel, float threshold) const {
+    ParamsT with = params;
+    with.threshold = threshold;
+    Case made = makeCase(kernel, with, neurons.size());
+    const Results results = compute(kernel, kernel == Kernel::RefinedExperts ? -1 : threshold);
+    if (kernel == Kernel::SplitRoute) {
+      made.inputs = {q, routes, scales, gateUp};
+      made.check = [floats = expectFloats({{4, results.au}, {6, results.h}}),
+                    critical = results.critical,
+                    rowBytes = results.critical.size() / neurons.size()](const Operands &operands,
+                                                                         size_t count) {
+        floats(operands, count);
+        EXPECT_TRUE(sameBytes(operands[5], {critical.begin(), critical.begin() + count * rowBytes}))
+            << " of the critical bits";
+      };
+    } else if (kernel == Kernel::ResidualGlu) {
+      made.inputs = {q, routes, valuesOf(results.au), results.critical, scales, residual};
+      made.check = expectFloats({{6, results.h}, {7, results.y}});
+    } else if (kernel == Kernel::BaseDown) {
+      made.inputs = {valuesOf(results.h), routes, down};
+      made.check = expectFloats({{3, results.y}});
+    } else {
+      made.inputs = {q, routes, scales, gateUp, down, residual};
+      made.check = expectFloats({{7, results.y}});
+    }
+    return made;
+  }
+
+private:
+  struct Results {
+    ExpectedRows au, h, y;
+    Blob critical;
+  };
+
+  static Blob valuesOf(const ExpectedRows &rows) {
+    Table values;
+    for (const Expected &row : rows)
+      values.push_back(row.values);
+    return encode(values);
+  }
+
+  Results compute(Kernel kernel, double threshold) const {
+    const bool whole = kernel == Kernel::SplitExperts || kernel == Kernel::RefinedExperts;
+    Results results;
+    for (const auto &row : neurons) {
+      Expected &au = results.au.emplace_back(), &h = results.h.emplace_back();
+      Expected &y = results.y.emplace_back(Vector(layout.width), Vector(layout.width));
+      for (const Neurons &route : row) {
+        const Vector plain = route.plainH(threshold), critical = route.criticalH(threshold);
+        extend(au, nearly(route.a, kFloatError / 10));
+        extend(au, nearly(route.u, kFloatError / 10));
+        extend(h, nearly(kernel == Kernel::ResidualGlu ? critical : plain));
+        for (size_t first = 0; first < layout.neurons; first += kChunkNeurons) {
+          CriticalBits bits = 0;
+          for (size_t i = 0; i < kChunkNeurons; ++i)
+            bits |= CriticalBits{route.scores[first + i] > threshold} << i;
+          append(results.critical, bits);
+        }
+        if (whole || kernel == Kernel::BaseDown)
+          addDown(y, route.expert->base.down.levels, plain);
+        if (whole || kernel == Kernel::ResidualGlu)
+          addDown(y, route.expert->residual.down.levels, critical);
+        if (whole)
+          addDown(y, route.expert->base.down.levels, critical);
+      }
+    }
+    return results;
+  }
+
+  void pack() {
+    gateUp.resize(layout.gateUpOffset(experts.size()));
+    down.resize(layout.downOffset(experts.size()));
+    residual.resize(layout.residualOffset(experts.size()));
+    for (size_t e = 0; e < experts.size(); ++e) {
+      const Expert &expert = experts[e];
+      std::ranges::copy(encode(expert.scales), std::back_inserter(scales));
+      for (size_t chunk = 0; chunk < layout.chunks(); ++chunk) {
+        expert.base.gate.writePanel(chunk, &gateUp[layout.gateUpOffset(e, chunk, GateRow)]);
+        expert.base.up.writePanel(chunk, &gateUp[layout.gateUpOffset(e, chunk, UpRow)]);
+      }
+      for (size_t panel = 0; panel < layout.width / kPanelOutputs; ++panel)
+        expert.base.down.writePanel(panel, &down[layout.downOffset(e, panel)]);
+      for (size_t n = 0; n < layout.neurons; ++n) {
+        expert.residual.gate.writeDottedRow(n, &residual[layout.residualOffset(e, n, GateRow)]);
+        expert.residual.up.writeDottedRow(n, &residual[layout.residualOffset(e, n, UpRow)]);
+        expert.residual.down.writeSummedColumn(n, &residual[layout.residualOffset(e, n, DownRow)]);
+      }
+    }
+  }
+
+  ParamsT params;
+  SplitLayout layout;
+  std::vector<Expert> experts;
+  std::vector<std::vector<Neurons>> neurons; ///< [row][route]
+  Blob q, routes, scales, gateUp, down, residual;
+};
+
+} // namespace
+
+void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
+  if (kernel != Kernel::SplitRoute && kernel != Kernel::ResidualGlu && kernel != Kernel::BaseDown &&
+      kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts)
+    return;
+  static const Layer narrow({.width = 100, .experts = 7, .top = 3, .neurons = 70}, kManyRows);
+  static const Layer wide({.width = 1100, .experts = 4, .top = 2, .neurons = 70}, kSomeRows);
+  static const Layer deep(
+      {.rows = Rows::Outputs, .width = 256, .experts = 3, .top = 2, .neurons = 1100}, 5);
+  static const Layer busy({.width = 128, .experts = 11, .top = 11, .neurons = 64}, 5);
+  for (const Layer *layer : {&narrow, &wide, &deep, &busy})
+    cases.push_back(layer->caseOf(kernel, layer->thresholdFor(0.2)));
+  if (kernel != Kernel::RefinedExperts)
+    for (const float threshold : {-1.0F, std::numeric_limits<float>::infinity()})
+      cases.push_back(deep.caseOf(kernel, threshold));
+}
+
+} // namespace moert::test
