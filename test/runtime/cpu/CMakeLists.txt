@@ -1,0 +1,1 @@
+add_unit_test(team_tests SOURCES TeamTest.cpp LIBRARIES moert_cpu)

@@ -1,0 +1,1 @@
+add_unit_test(executor_tests SOURCES ExecutorTest.cpp LIBRARIES moert_executor)
