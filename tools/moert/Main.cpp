@@ -109,7 +109,10 @@ int parseAndRun(int argc, char **argv) {
     return app.exit(request);
   } catch (const CLI::ParseError &error) {
     const std::vector<CLI::App *> chosen = app.get_subcommands();
-    fmt::print(stderr, "moert: {}; see `moert {}--help`\n", error.what(),
+    // CLI11 starts some of its messages with the program's name.
+    const std::string_view message = error.what();
+    fmt::print(stderr, "{}{}; see `moert {}--help`\n",
+               message.starts_with("moert: ") ? "" : "moert: ", message,
                chosen.empty() ? "" : chosen.front()->get_name() + " ");
     return kUsageError;
   }
