@@ -2,5 +2,6 @@
 add_subdirectory(Checkpoint)
 add_subdirectory(CostModel)
 add_subdirectory(Quantize)
+add_subdirectory(Dialect)
 add_subdirectory(IR)
 add_subdirectory(Driver)

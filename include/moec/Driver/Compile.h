@@ -1,0 +1,43 @@
+// `moec compile`: from a checkpoint or a compiled model to a compiled-model folder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace moec {
+
+inline constexpr const char *kExact = "exact";
+inline constexpr const char *kBalanced = "balanced";
+
+/// What is absent comes from the compiled model that is planned again, or else is the default.
+struct CompileOptions {
+  /// A checkpoint folder, a hub name or a compiled model.
+  std::string model;
+  std::filesystem::path output;
+  /// Takes the place of the imported model.
+  std::filesystem::path ir;
+
+  std::string hardware;
+  std::vector<std::string> overrides;
+  std::optional<std::uint32_t> context, maxBatch;
+  bool fuse = true;
+
+  std::optional<std::string> quality;
+  std::optional<double> criticalShare;
+  std::filesystem::path calibrationText;
+  /// 0 for all that the process may use.
+  unsigned threads = 0;
+};
+
+/// Writes the folder, and reports on standard error. A failure leaves an earlier output intact.
+void compile(const CompileOptions &options);
+
+enum class Dialect : std::uint8_t { Moe, Plan };
+
+/// The model's IR, with no calibration: as imported, or lowered.
+std::string emit(const CompileOptions &options, Dialect dialect);
+
+} // namespace moec

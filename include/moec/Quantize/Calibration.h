@@ -1,0 +1,24 @@
+// Running the unsplit model on a text, and rounding each weight as its inputs go by.
+#pragma once
+
+#include "moec/Quantize/WeightsFile.h"
+#include "runtime/plan/Launch.h"
+
+namespace moec {
+
+struct Calibration {
+  /// The unsplit model for the CPU, unfused, with a prefill that takes `batch` whole.
+  moert::PlanT plan;
+  /// That plan's weights.
+  std::vector<Weight> weights;
+  std::vector<moert::BatchRow> batch;
+  double criticalShare;
+};
+
+/// Writes the rounded ones of the split model's `weights`. Returns each layer's threshold by the
+/// name of its gate_up tensor. Uses the threads of the caller's TBB arena; the result does not
+/// depend on their number.
+std::map<std::string, float> roundWeights(Calibration calibration, const Checkpoint &checkpoint,
+                                          std::span<const Weight> weights, WeightsFile &file);
+
+} // namespace moec

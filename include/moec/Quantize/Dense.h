@@ -1,0 +1,17 @@
+// Rounding a dense matrix into the layouts of runtime/formats.
+#pragma once
+
+#include "moec/Checkpoint/Checkpoint.h"
+#include "moec/Quantize/Rounding.h"
+
+namespace moec {
+
+struct RoundedMatrix {
+  /// A PackedMatrix, and for Base3 its ResidualMatrix.
+  moert::Pages packed, residual;
+};
+
+/// `matrix` is [outputs][width], and `feedback` is for its rotated rows.
+RoundedMatrix roundMatrix(const Tensor &matrix, moert::Code code, const Feedback &feedback);
+
+} // namespace moec

@@ -1,0 +1,35 @@
+// Splitting one layer's experts into base, residual and pinned neurons.
+#pragma once
+
+#include "moec/Quantize/Matrix.h"
+#include "runtime/formats/SplitExperts.h"
+
+namespace moec {
+
+/// A layer of experts, and what it computed on the calibration text.
+struct ObservedExperts {
+  /// [experts][gate, up][neurons][width] and [experts][width][neurons].
+  const Tensor &gateUp, &down;
+  size_t experts, top, neurons;
+  /// [tokens][width].
+  MatrixView x;
+  /// [tokens][top].
+  std::span<const moert::Route> routes;
+  /// silu(a) * u, as [tokens * top][neurons].
+  MatrixView h;
+
+  size_t width() const { return x.cols(); }
+};
+
+/// In the layouts of runtime/formats/SplitExperts.h.
+struct SplitWeights {
+  moert::Pages scales, gateUp, down, residual, pinned;
+};
+
+SplitWeights splitExperts(const ObservedExperts &layer, size_t pinnedCount);
+
+/// The score that this share of the active neurons exceeded on the calibration text.
+float findThreshold(const ObservedExperts &layer, const SplitWeights &weights,
+                    double criticalShare);
+
+} // namespace moec

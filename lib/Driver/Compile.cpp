@@ -1,0 +1,99 @@
+// The order of a compile: first all that can fail quickly, then the long work, then the exchange.
+#include "moec/Driver/Compile.h"
+
+#include "Hub.h"
+#include "OutputFolder.h"
+#include "Source.h"
+#include "moec/Driver/Inspect.h"
+#include "runtime/device/Device.h"
+#include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
+#include "runtime/system/Machine.h"
+
+#include <tbb/task_arena.h>
+
+namespace moec {
+namespace {
+
+namespace fs = std::filesystem;
+using moert::Error;
+
+/// As overrides for loadHardware; none if this machine has no GPU that the runtime can use.
+std::vector<std::string> detectGpu() {
+  try {
+    const auto freeBytes = static_cast<double>(moert::openCuda({})->freeBytes());
+    return {"gpu.count=1", fmt::format("gpu.memory_gb={}", freeBytes / 1e9)};
+  } catch (const Error &) {
+    return {};
+  }
+}
+
+Hardware chooseHardware(const CompileOptions &options) {
+  std::vector<std::string> overrides;
+  if (options.hardware.empty())
+    overrides = detectGpu();
+  overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
+  return loadHardware(options.hardware, overrides);
+}
+
+std::unique_ptr<Source> openSource(const fs::path &folder, const CompileOptions &options) {
+  return isCompiledModel(folder) ? openCompiled(folder, options) : openCheckpoint(folder, options);
+}
+
+Target chooseTarget(const Source &source, const Hardware &hardware, const CompileOptions &options) {
+  Target target = source.defaultTarget();
+  target.hardware = hardware;
+  target.context = options.context.value_or(target.context);
+  target.sequences = options.maxBatch.value_or(target.sequences);
+  target.fuse = options.fuse;
+  return target;
+}
+
+void copyTokenizer(const fs::path &from, const fs::path &to) {
+  if (!fs::exists(from / moert::kTokenizerFile))
+    throw Error("{}: is missing; download it, or copy it from the model's checkpoint",
+                (from / moert::kTokenizerFile).string());
+  for (const char *name : kTokenizerFiles)
+    if (fs::exists(from / name))
+      moert::writeFile(to / name, moert::readFile(from / name));
+}
+
+} // namespace
+
+void compile(const CompileOptions &options) {
+  const auto start = std::chrono::steady_clock::now();
+  if (options.output.empty() && !isCompiledModel(options.model))
+    throw Error("{}: is no compiled model to plan again in place; say where to write with -o DIR",
+                options.model);
+  const fs::path outputPath = options.output.empty() ? fs::path(options.model) : options.output;
+  const Hardware hardware = chooseHardware(options);
+  OutputFolder output(outputPath);
+
+  const fs::path folder = locateModel(options.model);
+  const std::unique_ptr<Source> source = openSource(folder, options);
+  const Target target = chooseTarget(*source, hardware, options);
+  moert::PlanT plan = source->lower(target).plan;
+  copyTokenizer(folder, output.draft());
+
+  const unsigned threads = options.threads ? options.threads : moert::usableThreads();
+  tbb::task_arena(static_cast<int>(threads)).execute([&] {
+    const ModelIR &model = source->writeWeights(output.draft() / moert::kWeightsFile, plan);
+    moert::writeFile(output.draft() / kModelFile, model.print());
+  });
+  plan = source->lower(target).plan;
+  moert::writePlan(output.draft(), plan);
+  output.commit();
+
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  fmt::print(stderr, "compiled {} at {} quality for {} in {:.1f} s\n{} {}\n", plan.model,
+             plan.quality, plan.hardware, elapsed.count(), outputPath.string(), summarize(plan));
+}
+
+std::string emit(const CompileOptions &options, Dialect dialect) {
+  const Hardware hardware = chooseHardware(options);
+  const std::unique_ptr<Source> source = openSource(locateModel(options.model), options);
+  return dialect == Dialect::Moe ? source->original().print()
+                                 : source->lower(chooseTarget(*source, hardware, options)).text;
+}
+
+} // namespace moec

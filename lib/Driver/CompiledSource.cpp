@@ -1,0 +1,83 @@
+// Planning a compiled model again, from its stored IR and with its weights as they are.
+#include "Source.h"
+
+#include "OutputFolder.h"
+#include "runtime/system/Error.h"
+
+#include <algorithm>
+
+namespace moec {
+namespace {
+
+namespace fs = std::filesystem;
+using moert::Error;
+
+class CompiledSource : public Source {
+public:
+  CompiledSource(const fs::path &folder, const CompileOptions &options)
+      : folder(folder), stored(moert::readPlan(folder)),
+        modelFile(options.ir.empty() ? folder / kModelFile : options.ir),
+        model(ModelIR::parse(modelFile)) {
+    if (options.quality.value_or(stored.quality) != stored.quality || options.criticalShare ||
+        !options.calibrationText.empty())
+      throw Error("{}: is compiled already, at {} quality; to change --quality, --critical-share "
+                  "or --calibration-text, compile its checkpoint",
+                  folder.string(), stored.quality);
+    moert::mapWeights(folder, stored);
+    checkLayout();
+  }
+
+  const ModelIR &original() const override { return model; }
+
+  Target defaultTarget() const override {
+    return {.hardware = {}, .context = stored.context, .sequences = stored.sequences};
+  }
+
+  ModelIR::Lowered lower(const Target &target) const override {
+    ModelIR::Lowered lowered = model.lower(target);
+    lowered.plan.model = stored.model;
+    lowered.plan.quality = stored.quality;
+    lowered.plan.weightsFileBytes = stored.weightsFileBytes;
+    return lowered;
+  }
+
+  const ModelIR &writeWeights(const fs::path &file, const moert::PlanT &) override {
+    const fs::path weights = fs::canonical(folder / moert::kWeightsFile);
+    std::error_code error;
+    fs::create_hard_link(weights, file, error);
+    if (error)
+      fs::copy_file(weights, file);
+    return model;
+  }
+
+private:
+  /// The IR may have been edited, and must still find each weight where the stored plan has it.
+  void checkLayout() const {
+    std::map<std::string_view, const moert::BufferT *> buffers;
+    for (const auto &buffer : stored.buffers)
+      if (moert::isWeights(buffer->space))
+        buffers[buffer->name] = buffer.get();
+    for (const Weight &weight : model.weights()) {
+      const auto found = buffers.find(weight.name);
+      if (found != buffers.end() && found->second->offset == weight.offset &&
+          found->second->bytes == weight.bytes)
+        continue;
+      throw Error("{}: weight {} is not where {} has it; to change the weights, compile the "
+                  "checkpoint",
+                  modelFile.string(), weight.name, (folder / moert::kWeightsFile).string());
+    }
+  }
+
+  fs::path folder;
+  moert::PlanT stored;
+  fs::path modelFile;
+  ModelIR model;
+};
+
+} // namespace
+
+std::unique_ptr<Source> openCompiled(const fs::path &folder, const CompileOptions &options) {
+  return std::make_unique<CompiledSource>(folder, options);
+}
+
+} // namespace moec

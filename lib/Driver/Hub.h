@@ -1,0 +1,12 @@
+// Finding the folder of the model that a user names.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace moec {
+
+/// `model` itself if that exists, or else the hub's cached copy, downloaded if need be.
+std::filesystem::path locateModel(const std::string &model);
+
+} // namespace moec

@@ -1,0 +1,153 @@
+// The workspace's lock, the exchange, and clearing up after either.
+#include "OutputFolder.h"
+
+#include "runtime/system/Error.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <vector>
+
+namespace moec {
+namespace {
+
+namespace fs = std::filesystem;
+using moert::Error;
+
+constexpr const char *kWorkspaceSuffix = ".moec-partial";
+
+/// The plan first: it is what marks a folder as ours to replace.
+std::vector<const char *> modelFiles() {
+  std::vector<const char *> names{moert::kPlanFile, moert::kWeightsFile, kModelFile};
+  names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  return names;
+}
+
+/// Absolute, with no trailing slash and no link, not even one to a folder that is yet to be made.
+fs::path resolve(const fs::path &folder) {
+  fs::path path = fs::weakly_canonical(fs::absolute(folder));
+  if (!path.has_filename())
+    path = path.parent_path();
+  return fs::is_symlink(path) ? resolve(path.parent_path() / fs::read_symlink(path)) : path;
+}
+
+/// True for a mount point, and for a folder whose parent is not ours to change.
+bool isImmovable(const fs::path &folder) {
+  struct statx status{};
+  return statx(AT_FDCWD, folder.c_str(), 0, STATX_TYPE, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT ||
+          access(folder.parent_path().c_str(), W_OK) != 0);
+}
+
+void flushToDisk(const fs::path &path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // EINVAL is from a file system that has nothing to flush for a folder.
+  const int error = descriptor < 0 || fsync(descriptor) != 0 ? errno : 0;
+  close(descriptor);
+  if (error && error != EINVAL)
+    throw Error("{}: cannot write it: {}", path.string(), std::strerror(error));
+}
+
+} // namespace
+
+bool isCompiledModel(const fs::path &folder) { return fs::exists(folder / moert::kPlanFile); }
+
+OutputFolder::OutputFolder(const fs::path &folder) : target(resolve(folder)) {
+  workspace = isImmovable(target)
+                  ? target / kWorkspaceSuffix
+                  : target.parent_path() / ("." + target.filename().string() + kWorkspaceSuffix);
+  draftPath = workspace / "draft";
+  checkReplaceable();
+  lockWorkspace();
+  clearDraft();
+  fs::create_directory(draftPath);
+}
+
+OutputFolder::~OutputFolder() {
+  try {
+    clearDraft();
+    fs::remove(workspace);
+  } catch (const std::exception &error) {
+    fmt::print(stderr, "moec: {} is left behind: {}\n", workspace.string(), error.what());
+  }
+}
+
+void OutputFolder::checkReplaceable() const {
+  if (!fs::exists(target))
+    return;
+  if (!fs::is_directory(target))
+    throw Error("{}: is a file, but a compiled model is a folder; give another -o",
+                target.string());
+  if (isCompiledModel(target))
+    return;
+  for (const fs::path &entry : fs::directory_iterator(target))
+    if (entry != workspace && entry.filename() != "lost+found")
+      throw Error("{}: is not empty and is no compiled model, so it is left alone; give -o a new "
+                  "or empty folder",
+                  target.string());
+}
+
+void OutputFolder::lockWorkspace() {
+  // The last holder removes the workspace, and may do so between any two of these calls.
+  for (struct stat status{}; status.st_nlink == 0;) {
+    std::error_code error;
+    fs::create_directories(workspace, error);
+    lock.reset(error ? nullptr : opendir(workspace.c_str()));
+    if (!lock && !error && errno == ENOENT)
+      continue;
+    if (!lock)
+      throw Error("{}: cannot write there: {}; give another -o", target.string(),
+                  error ? error.message() : std::strerror(errno));
+    if (flock(dirfd(lock.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+      throw Error("{}: another compile is writing it; wait for that one, or give another -o",
+                  target.string());
+    fstat(dirfd(lock.get()), &status);
+  }
+}
+
+/// After the exchange the draft is the earlier output, so what is not ours in it goes back.
+void OutputFolder::clearDraft() const {
+  if (!fs::exists(draftPath))
+    return;
+  for (const char *name : modelFiles())
+    fs::remove(draftPath / name);
+  for (const fs::path &entry : fs::directory_iterator(draftPath)) {
+    const fs::path home = target / entry.filename();
+    if (fs::exists(fs::symlink_status(home)))
+      throw Error("{}: belongs in {}, where its name is now taken; move it away", entry.string(),
+                  target.string());
+    fs::create_directory(target);
+    fs::rename(entry, home);
+  }
+  fs::remove(draftPath);
+}
+
+void OutputFolder::commit() {
+  for (const fs::path &file : fs::directory_iterator(draftPath))
+    flushToDisk(file);
+  flushToDisk(draftPath);
+  checkReplaceable();
+
+  if (!fs::exists(target)) {
+    fs::rename(draftPath, target);
+    return flushToDisk(target.parent_path());
+  }
+  fs::permissions(draftPath, fs::status(target).permissions());
+  // An exchange would leave a shell that stands in the folder standing in a deleted one.
+  if (!fs::equivalent(target, ".") &&
+      renameat2(AT_FDCWD, draftPath.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0)
+    return flushToDisk(target.parent_path());
+
+  // Nor can an immovable folder be exchanged, or one on NFS.
+  for (const char *name : modelFiles())
+    if (fs::exists(draftPath / name))
+      fs::rename(draftPath / name, target / name);
+    else
+      fs::remove(target / name);
+  flushToDisk(target);
+}
+
+} // namespace moec

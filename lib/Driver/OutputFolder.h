@@ -1,0 +1,45 @@
+// The files of a compiled model, and replacing them all at once.
+#pragma once
+
+#include "runtime/plan/Folder.h"
+
+#include <dirent.h>
+
+#include <array>
+
+namespace moec {
+
+inline constexpr const char *kModelFile = "model.mlir";
+/// Copied from the checkpoint as they are. Only the first must exist.
+inline constexpr std::array kTokenizerFiles{moert::kTokenizerFile, "tokenizer_config.json",
+                                            "chat_template.jinja", "chat_template.json"};
+
+bool isCompiledModel(const std::filesystem::path &folder);
+
+/// A compiled model is written as a draft, in a locked workspace beside its folder, and the two are
+/// then exchanged. The workspace that a killed compile leaves is cleared by the next.
+class OutputFolder {
+public:
+  /// Throws if the folder holds something else than a compiled model, or is being written.
+  explicit OutputFolder(const std::filesystem::path &folder);
+  ~OutputFolder();
+
+  /// An empty folder at first.
+  const std::filesystem::path &draft() const { return draftPath; }
+  /// Puts the draft, once on disk, in the folder's place. The user's own files there stay.
+  void commit();
+
+private:
+  struct CloseFolder {
+    void operator()(DIR *folder) const { closedir(folder); }
+  };
+
+  void checkReplaceable() const;
+  void lockWorkspace();
+  void clearDraft() const;
+
+  std::filesystem::path target, workspace, draftPath;
+  std::unique_ptr<DIR, CloseFolder> lock;
+};
+
+} // namespace moec

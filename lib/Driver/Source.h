@@ -1,0 +1,30 @@
+// What a compile starts from: a checkpoint, or a compiled model that is planned again.
+#pragma once
+
+#include "moec/Driver/Compile.h"
+#include "moec/IR/ModelIR.h"
+
+namespace moec {
+
+class Source {
+public:
+  virtual ~Source() = default;
+
+  /// As imported or stored.
+  virtual const ModelIR &original() const = 0;
+  /// With the limits that hold where the user gives none.
+  virtual Target defaultTarget() const { return {}; }
+  /// Does no long work. The plan is final once `writeWeights` has run.
+  virtual ModelIR::Lowered lower(const Target &target) const = 0;
+  /// Writes the weights file of that plan, and returns the model that goes with it.
+  virtual const ModelIR &writeWeights(const std::filesystem::path &file,
+                                      const moert::PlanT &plan) = 0;
+};
+
+/// Each checks all that it can quickly.
+std::unique_ptr<Source> openCheckpoint(const std::filesystem::path &folder,
+                                       const CompileOptions &options);
+std::unique_ptr<Source> openCompiled(const std::filesystem::path &folder,
+                                     const CompileOptions &options);
+
+} // namespace moec

@@ -1,0 +1,191 @@
+// Observes the steps of the unsplit model, so that only one layer's activations exist at a time.
+#include "moec/Quantize/Calibration.h"
+
+#include "Overlay.h"
+#include "moec/Quantize/Dense.h"
+#include "moec/Quantize/Elements.h"
+#include "moec/Quantize/Experts.h"
+#include "moec/Quantize/Hessian.h"
+#include "runtime/executor/Executor.h"
+#include "runtime/plan/Signature.h"
+#include "runtime/system/Error.h"
+#include "runtime/system/Progress.h"
+
+#include <tbb/task_arena.h>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+/// The weights that come from the same tensors, and so are made together.
+using Forms = std::multimap<Form, const Weight *>;
+
+class Calibrator {
+public:
+  Calibrator(Calibration given, const Checkpoint &checkpoint, std::span<const Weight> weights,
+             WeightsFile &file)
+      : calibration(std::move(given)), checkpoint(checkpoint), file(file),
+        progress("calibrating and rounding", roundedBytes(weights)) {
+    for (const Weight &weight : calibration.weights)
+      unsplit[weight.name] = &weight;
+    std::vector<const StepT *> steps;
+    for (const auto &subgraph : calibration.plan.prefill->subgraphs)
+      for (const auto &stage : subgraph->stages)
+        for (const auto &step : stage->steps)
+          steps.push_back(step.get());
+    assignJobs(steps, weights);
+    overlayBuffers(calibration.plan, steps, stepsToRun);
+  }
+
+  std::map<std::string, float> run() && {
+    ExecutorOptions options;
+    options.device = DeviceKind::Cpu;
+    options.threads = tbb::this_task_arena::max_concurrency();
+    options.observer = std::bind_front(&Calibrator::observe, this);
+    Executor(calibration.plan, std::bind_front(&Calibrator::bind, this), options)
+        .run(Phase::Prefill, calibration.batch, calibration.batch.size());
+    return std::move(thresholds);
+  }
+
+private:
+  static Bytes roundedBytes(std::span<const Weight> weights) {
+    Bytes bytes = 0;
+    for (const Weight &weight : weights)
+      bytes += isRounded(weight.form) ? weight.bytes : 0;
+    return bytes;
+  }
+
+  const Tensor &tensorOf(const BufferT &buffer) const {
+    return checkpoint.tensor(unsplit.at(buffer.name)->tensors.front());
+  }
+
+  const std::byte *bind(const BufferT &buffer) {
+    if (unsplit.at(buffer.name)->form == Form::Plain)
+      return tensorOf(buffer).bytes.data();
+    return reinterpret_cast<const std::byte *>(
+        converted.emplace_back(readFloats(tensorOf(buffer))).data());
+  }
+
+  /// The names of the tensors that a step reads.
+  std::vector<std::string> sourcesOf(const StepT &step) const {
+    std::vector<std::string> names;
+    for (const std::uint32_t index : step.operands)
+      if (const BufferT &buffer = *calibration.plan.buffers[index]; isWeights(buffer.space))
+        names.push_back(tensorOf(buffer).name);
+    return names;
+  }
+
+  /// A weight is rounded at the first step that multiplies by it.
+  void assignJobs(std::span<const StepT *const> steps, std::span<const Weight> weights) {
+    std::map<std::vector<std::string>, Forms> pending;
+    for (const Weight &weight : weights)
+      if (isRounded(weight.form))
+        pending[weight.tensors].emplace(weight.form, &weight);
+    for (size_t index = 0; index < steps.size(); ++index) {
+      const Kernel kernel = steps[index]->kernel;
+      if (kernel != Kernel::Linear && kernel != Kernel::Experts)
+        continue;
+      if (auto job = pending.extract(sourcesOf(*steps[index]))) {
+        jobs[steps[index]] = std::move(job.mapped());
+        // A matrix needs only its input, but experts need their workspace too.
+        stepsToRun = kernel == Kernel::Experts ? index + 1 : index;
+      }
+    }
+    if (!pending.empty())
+      throw Error("tensor {} cannot be rounded, as the model never multiplies by it",
+                  pending.begin()->first.front());
+  }
+
+  void observe(const StepT &step, const Launch &launch, const std::function<void()> &run) {
+    if (stepsSeen++ < stepsToRun)
+      run();
+    for (size_t i = 0; const Operand &operand : signature(step.kernel, launch.params))
+      if (const std::uint32_t buffer = step.operands[i++];
+          shared && shared->input == buffer && writes(operand.access))
+        shared.reset();
+
+    const auto job = jobs.find(&step);
+    if (job == jobs.end())
+      return;
+    const std::vector<std::string> sources = sourcesOf(step);
+    const Tensor &tensor = checkpoint.tensor(sources[0]);
+    const MatrixView x(launch.operand<float>(0), launch.rowCount(), launch.params.width);
+    try {
+      if (step.kernel == Kernel::Experts)
+        roundExperts(tensor, checkpoint.tensor(sources[1]), launch, x, job->second);
+      else
+        roundDense(tensor, step.operands[0], x, job->second);
+    } catch (const Error &error) {
+      throw Error("while rounding tensor {}: {}", tensor.name, error.what());
+    }
+  }
+
+  void roundDense(const Tensor &matrix, std::uint32_t input, MatrixView x, const Forms &forms) {
+    if (!shared || shared->input != input)
+      shared.emplace(input, rotatedFeedbackFor(x));
+    if (forms.contains(Form::Uniform6))
+      write(forms, Form::Uniform6, roundMatrix(matrix, Code::Uniform6, shared->feedback).packed);
+    if (forms.contains(Form::Base)) {
+      const RoundedMatrix rounded = roundMatrix(matrix, Code::Base3, shared->feedback);
+      write(forms, Form::Base, rounded.packed);
+      write(forms, Form::Residual, rounded.residual);
+    }
+  }
+
+  void roundExperts(const Tensor &gateUp, const Tensor &down, const Launch &launch, MatrixView x,
+                    const Forms &forms) {
+    const ParamsT &params = launch.params;
+    const size_t slots = x.rows() * params.top;
+    const ObservedExperts layer{gateUp,
+                                down,
+                                params.experts,
+                                params.top,
+                                params.neurons,
+                                x,
+                                {launch.operand<Route>(1), slots},
+                                MatrixView(launch.operand<float>(4), slots, params.neurons)};
+    const auto pinned = forms.find(Form::ExpertPinned);
+    const SplitWeights split =
+        splitExperts(layer, pinned == forms.end() ? 0 : pinned->second->pinned);
+    thresholds[gateUp.name] = findThreshold(layer, split, calibration.criticalShare);
+    write(forms, Form::ExpertScales, split.scales);
+    write(forms, Form::ExpertGateUp, split.gateUp);
+    write(forms, Form::ExpertDown, split.down);
+    write(forms, Form::ExpertResidual, split.residual);
+    write(forms, Form::ExpertPinned, split.pinned);
+  }
+
+  void write(const Forms &forms, Form form, const Pages &contents) {
+    for (auto [at, end] = forms.equal_range(form); at != end; ++at) {
+      file.write(*at->second, contents.bytes());
+      progress.advance(contents.size());
+    }
+  }
+
+  /// The feedback for the activation in buffer `input`, which several matrices may multiply.
+  struct SharedFeedback {
+    std::uint32_t input;
+    Feedback feedback;
+  };
+
+  Calibration calibration;
+  const Checkpoint &checkpoint;
+  WeightsFile &file;
+  Progress progress;
+  std::map<std::string, const Weight *> unsplit;
+  std::vector<std::vector<float>> converted;
+  std::map<const StepT *, Forms> jobs;
+  size_t stepsToRun = 0, stepsSeen = 0;
+  std::optional<SharedFeedback> shared;
+  std::map<std::string, float> thresholds;
+};
+
+} // namespace
+
+std::map<std::string, float> roundWeights(Calibration calibration, const Checkpoint &checkpoint,
+                                          std::span<const Weight> weights, WeightsFile &file) {
+  return Calibrator(std::move(calibration), checkpoint, weights, file).run();
+}
+
+} // namespace moec

@@ -1,0 +1,163 @@
+// Chooses a layer's pinned neurons, and rounds the others an expert at a time, in parallel.
+#include "moec/Quantize/Experts.h"
+
+#include "ScaledRows.h"
+#include "moec/Quantize/Hessian.h"
+
+#include <tbb/parallel_for.h>
+
+#include <numeric>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+std::vector<size_t> indices(size_t count) {
+  std::vector<size_t> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+class Splitter {
+public:
+  Splitter(const ObservedExperts &layer, size_t pinnedCount)
+      : layer(layer), layout(layer.neurons, layer.width()),
+        pinnedLayout{pinnedCount, layer.width()}, slots(layer.experts),
+        result{Pages::allocate(layout.scaleIndex(layer.experts) * sizeof(float)),
+               Pages::allocate(layout.gateUpOffset(layer.experts)),
+               Pages::allocate(layout.downOffset(layer.experts)),
+               Pages::allocate(layout.residualOffset(layer.experts)),
+               Pages::allocate(pinnedLayout.bytes())} {
+    for (size_t slot = 0; slot < layer.routes.size(); ++slot)
+      slots.at(layer.routes[slot].expert).push_back(slot);
+  }
+
+  SplitWeights run() && {
+    const Feedback feedback = rotatedFeedbackFor(layer.x);
+    choosePinned();
+    tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
+      tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
+        for (const NeuronRow row : {GateRow, UpRow})
+          roundGateOrUp(expert, chunk, row, feedback);
+      });
+      roundDown(expert);
+    });
+    return std::move(result);
+  }
+
+private:
+  /// [width][neurons].
+  Matrix readDown(size_t expert) const {
+    return readRows(layer.down, expert * layer.width(), layer.width(), layer.neurons);
+  }
+  auto gatedOutput(size_t slot) const { return layer.h.row(slot) * layer.routes[slot].gate; }
+  float *scales(size_t expert, NeuronRow row) {
+    return reinterpret_cast<float *>(result.scales.data()) + layout.scaleIndex(expert, row);
+  }
+
+  /// Those whose output was ever largest: rounding a few very large neurons does most of the harm.
+  void choosePinned() {
+    Matrix peaks = Matrix::Zero(layer.experts, layer.neurons);
+    tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
+      auto peak = peaks.row(expert);
+      for (const size_t slot : slots[expert])
+        peak = peak.cwiseMax(gatedOutput(slot).cwiseAbs());
+      peak.array() *= readDown(expert).array().square().colwise().sum().sqrt();
+    });
+    pinned = indices(peaks.size());
+    std::ranges::stable_sort(pinned, std::greater{}, [&](size_t i) { return peaks.data()[i]; });
+    pinned.resize(pinnedLayout.count);
+    std::ranges::sort(pinned);
+    for (size_t i = 0; i < pinned.size(); ++i)
+      reinterpret_cast<std::int32_t *>(result.pinned.data())[i] =
+          static_cast<std::int32_t>(pinned[i] / layer.neurons);
+  }
+
+  /// Moves the pinned ones among `rows`, which start at neuron `first`, and leaves zeros.
+  void takePinned(Matrix &rows, size_t expert, size_t first, NeuronRow row) {
+    const size_t start = expert * layer.neurons + first;
+    for (auto at = std::ranges::lower_bound(pinned, start);
+         at != pinned.end() && *at < start + rows.rows(); ++at) {
+      std::byte *to = result.pinned.data() + pinnedLayout.rowOffset(at - pinned.begin(), row);
+      Eigen::RowVectorX<Eigen::bfloat16>::Map(reinterpret_cast<Eigen::bfloat16 *>(to),
+                                              rows.cols()) =
+          rows.row(*at - start).cast<Eigen::bfloat16>();
+      rows.row(*at - start).setZero();
+    }
+  }
+
+  void roundGateOrUp(size_t expert, size_t chunk, NeuronRow row, const Feedback &feedback) {
+    const size_t first = chunk * kChunkNeurons;
+    Matrix rows = readRows(layer.gateUp, (expert * 2 + row) * layer.neurons + first,
+                           std::min(kChunkNeurons, layer.neurons - first), layer.width());
+    takePinned(rows, expert, first, row);
+    DottedRows(Base3{}, rows, feedback, scales(expert, row) + first,
+               result.gateUp.data() + layout.gateUpOffset(expert, chunk, row))
+        .packResidual(result.residual.data() + layout.residualOffset(expert, first, row),
+                      layout.residualOffset(0, 1));
+  }
+
+  /// Neurons from the least important to the most, which is rounded first so that all the others
+  /// can make up for it; and the feedback between them in that order.
+  std::pair<std::vector<size_t>, Feedback> downFeedback(size_t expert) {
+    const auto downScales = Eigen::RowVectorXf::Map(scales(expert, DownRow), layer.neurons);
+    Matrix inputs = Matrix::Zero(slots[expert].size(), layout.neurons);
+    for (Eigen::Index row = 0; const size_t slot : slots[expert])
+      inputs.row(row++).head(layer.neurons) = gatedOutput(slot).cwiseProduct(downScales);
+    const Matrix hessian = hessianOf(viewOf(inputs));
+    std::vector<size_t> order = indices(layout.neurons);
+    std::ranges::stable_sort(order, {}, [&](size_t neuron) { return hessian(neuron, neuron); });
+    return {order, feedbackFor(hessian(order, order), inputs.rows())};
+  }
+
+  /// The inputs of down are the neurons, so here a panel cuts across all rows.
+  void roundDown(size_t expert) {
+    Matrix rows = transposed(readDown(expert));
+    takePinned(rows, expert, 0, DownRow);
+    rows = scaleRows<Base3>(rows, scales(expert, DownRow));
+    const auto [order, feedback] = downFeedback(expert);
+    std::vector<size_t> place(order.size());
+    for (size_t i = 0; i < order.size(); ++i)
+      place[order[i]] = i;
+
+    std::vector<Panel::Codes> residual;
+    for (size_t first = 0; first < layout.width; first += kPanelOutputs) {
+      Panel panel(layout.neurons);
+      for (size_t neuron = 0; neuron < layer.neurons; ++neuron)
+        std::copy_n(&rows(neuron, first), kPanelOutputs, panel[place[neuron]]);
+      const Panel::Codes base = panel.round(Levels::of<Base3>(), &feedback);
+      packPanel<Base3>(
+          layout.neurons, [&](size_t output, size_t neuron) { return base(output, place[neuron]); },
+          reinterpret_cast<std::uint8_t *>(result.down.data()) +
+              layout.downOffset(expert, first / kPanelOutputs));
+      // Only the critical neurons' residuals are read, so none can make up for another.
+      residual.push_back(panel.round(Levels::of<Residual4>(), nullptr));
+    }
+    for (size_t neuron = 0; neuron < layer.neurons; ++neuron)
+      packResidualRow(
+          layout.width, [](size_t output) { return summedNibble(output); },
+          [&, input = place[neuron]](size_t output) {
+            return residual[output / kPanelOutputs](output % kPanelOutputs, input);
+          },
+          reinterpret_cast<std::uint8_t *>(result.residual.data()) +
+              layout.residualOffset(expert, neuron, DownRow));
+  }
+
+  const ObservedExperts &layer;
+  SplitLayout layout;
+  PinnedLayout pinnedLayout;
+  /// For each expert, the indices of the routes to it.
+  std::vector<std::vector<size_t>> slots;
+  /// Each is expert * neurons + neuron, in rising order.
+  std::vector<size_t> pinned;
+  SplitWeights result;
+};
+
+} // namespace
+
+SplitWeights splitExperts(const ObservedExperts &layer, size_t pinnedCount) {
+  return Splitter(layer, pinnedCount).run();
+}
+
+} // namespace moec

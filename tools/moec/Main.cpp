@@ -1,0 +1,119 @@
+// The `moec` command line.
+#include "moec/Driver/Compile.h"
+#include "moec/Driver/Inspect.h"
+#include "runtime/plan/Folder.h"
+#include "runtime/system/Error.h"
+
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+#include <cstring>
+
+namespace {
+
+void printResult(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    throw moert::Error("standard output: {}", std::strerror(errno));
+}
+
+struct CompileCommand {
+  moec::CompileOptions options;
+  std::string dialect;
+
+  explicit CompileCommand(CLI::App &app) {
+    CLI::App &command =
+        *app.add_subcommand("compile", "Compile a checkpoint, or plan a compiled model again");
+    command
+        .add_option("MODEL", options.model, "A checkpoint folder, a hub name or a compiled model")
+        ->required();
+    command.add_option("-o,--output", options.output, "The folder to write")->type_name("DIR");
+    command
+        .add_option("--hardware", options.hardware,
+                    "A shipped machine or a TOML file (default: this machine)")
+        ->type_name("NAME|FILE");
+    command.add_option("--set", options.overrides, "Change a hardware figure: gpu.memory_gb=8")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    command
+        .add_option("--quality", options.quality,
+                    "Keep the checkpoint's weights, or split and round them (default)")
+        ->check(CLI::IsMember({moec::kExact, moec::kBalanced}));
+    command
+        .add_option("--context", options.context,
+                    "Positions in a sequence (default: 4096, or the model's limit if less)")
+        ->check(CLI::Range(1, 1 << 24));
+    command.add_option("--max-batch", options.maxBatch, "Sequences decoded at once (default: 1)")
+        ->check(CLI::Range(1, 1 << 12));
+    command.add_option("--strategy", "How experts are shared between GPU and CPU")
+        ->check(CLI::IsMember({"split"}));
+    command.add_option("--emit", dialect, "Print the IR in this dialect, and write no folder")
+        ->check(CLI::IsMember({"moe", "plan"}));
+    command.add_option("--ir", options.ir, "Take the model from this file, as `--emit moe` prints")
+        ->type_name("FILE.mlir");
+    command.add_flag("!--no-fusion", options.fuse, "Keep each op a kernel of its own");
+    command
+        .add_option("--critical-share", options.criticalShare,
+                    "The share of active neurons whose residual is read (default: 0.2)")
+        ->check(CLI::Range(0.0, 1.0));
+    command
+        .add_option("--calibration-text", options.calibrationText,
+                    "Calibrate on this UTF-8 text, not the built-in one")
+        ->type_name("FILE");
+    command.add_option("--threads", options.threads, "Threads to compile with (default: all)")
+        ->check(CLI::Range(1, 1024));
+    command.callback([this] { run(); });
+  }
+
+  void run() const {
+    if (options.criticalShare && std::isnan(*options.criticalShare))
+      throw moert::Error("--critical-share must be a number from 0 to 1");
+    if (dialect.empty())
+      moec::compile(options);
+    else
+      printResult(moec::emit(options, dialect == "moe" ? moec::Dialect::Moe : moec::Dialect::Plan));
+  }
+};
+
+struct InspectCommand {
+  std::filesystem::path folder;
+  bool json = false;
+
+  explicit InspectCommand(CLI::App &app) {
+    CLI::App &command = *app.add_subcommand("inspect", "Show what was placed where, and why");
+    command.add_option("DIR", folder, "A compiled model")->required();
+    command.add_flag("--json", json, "Print one JSON object");
+    command.callback([this] { run(); });
+  }
+
+  void run() const {
+    const moert::PlanT plan = moert::readPlan(folder);
+    moert::mapWeights(folder, plan); // Throws if they are missing or truncated.
+    printResult(json ? moec::describeAsJson(plan) : moec::describe(plan));
+  }
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+  // A limit on the size of files is then an error like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  CLI::App app("A compiler for mixture-of-experts models", "moec");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", MOEC_VERSION);
+  app.failure_message([](const CLI::App *, const CLI::Error &error) {
+    return fmt::format("moec: {}; see --help\n", error.what());
+  });
+  CompileCommand compile(app);
+  InspectCommand inspect(app);
+  try {
+    app.parse(argc, argv);
+    return 0;
+  } catch (const CLI::ParseError &error) {
+    return app.exit(error);
+  } catch (const std::bad_alloc &) {
+    fmt::print(stderr, "moec: out of memory; close other programs, or give fewer --threads\n");
+  } catch (const std::exception &error) {
+    fmt::print(stderr, "moec: {}\n", error.what());
+  }
+  return 1;
+}
