@@ -1,0 +1,38 @@
+// The GPU kernels as the host sees them. They are compiled twice: by nvcc, and for the simulator.
+#pragma once
+
+#include "runtime/device/Flags.h"
+
+#include <variant>
+#include <vector>
+
+namespace moert {
+
+/// What a block gets on any GPU without asking for more.
+inline constexpr size_t kMaxSharedBytes = 48 * 1024;
+
+/// A kernel with its geometry and its one argument.
+struct KernelCall {
+  const char *name;
+  /// A __global__ function, or a sim::Entry.
+  const void *entry;
+  unsigned blocks, threads, sharedBytes;
+  std::variant<Launch, HandshakeArgs> argument;
+
+  const void *argumentAddress() const {
+    return std::visit([](const auto &value) -> const void * { return &value; }, argument);
+  }
+};
+
+enum class HandshakeKernel : std::uint8_t { BeginRun, Signal, Wait };
+
+struct KernelLibrary {
+  /// The kernels that make up a step, in order, on grids of at most `maxBlocks`.
+  std::vector<KernelCall> (*step)(const Launch &launch, unsigned maxBlocks);
+  KernelCall (*handshake)(HandshakeKernel kernel, const HandshakeArgs &args);
+};
+
+KernelLibrary cudaKernels();
+KernelLibrary simulatedKernels();
+
+} // namespace moert

@@ -1,0 +1,83 @@
+// Builds the CUDA graph of a GPU lane, and launches it.
+#include "runtime/device/cuda/CudaGraph.h"
+
+#include <set>
+
+namespace moert::cuda {
+namespace {
+
+cudaGraphNode_t addKernel(cudaGraph_t graph, const KernelCall &call,
+                          const std::vector<cudaGraphNode_t> &after) {
+  void *arguments[] = {const_cast<void *>(call.argumentAddress())};
+  cudaKernelNodeParams params{};
+  params.func = const_cast<void *>(call.entry);
+  params.gridDim = dim3(call.blocks);
+  params.blockDim = dim3(call.threads);
+  params.sharedMemBytes = call.sharedBytes;
+  params.kernelParams = arguments;
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddKernelNode(&node, graph, after.data(), after.size(), &params),
+        fmt::format("add {} to a graph", call.name));
+  return node;
+}
+
+} // namespace
+
+CudaGraph::CudaGraph(Device &device, const BoundProgram &program, const DeviceOptions &options,
+                     unsigned maxBlocks, cudaStream_t stream)
+    : HandshakeGraph(device, program, cudaKernels(), maxBlocks, options.watchdog), stream(stream) {
+  cudaGraph_t created = nullptr;
+  check(cudaGraphCreate(&created, 0), "create a graph");
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(created);
+
+  std::set<const void *> loaded;
+  std::vector<cudaGraphNode_t> previous;
+  for (const Wave &wave : waves()) {
+    std::vector<cudaGraphNode_t> nodes;
+    for (const KernelCall &call : wave) {
+      if (loaded.insert(call.entry).second)
+        requireKernel(call.entry, device.name());
+      nodes.push_back(addKernel(graph.get(), call, previous));
+    }
+    previous = std::move(nodes);
+  }
+
+  cudaGraphExec_t instance = nullptr;
+  check(cudaGraphInstantiate(&instance, graph.get(), 0), "instantiate a graph");
+  executable.reset(instance);
+  check(cudaGraphUpload(instance, stream), "upload a graph");
+  check(cudaStreamSynchronize(stream), "upload a graph");
+  launcher = std::jthread([this](const std::stop_token &stop) { launchOnRequest(stop); });
+}
+
+CudaGraph::~CudaGraph() {
+  cancel();
+  launcher.request_stop();
+  requests.release();
+}
+
+void CudaGraph::start() {
+  if (launching.exchange(true))
+    throw Error("the GPU has not taken up an earlier run; look at it in nvidia-smi");
+  requests.release();
+}
+
+bool CudaGraph::ended() {
+  if (launching)
+    return false;
+  check(launchStatus, "launch a graph");
+  const cudaError_t status = cudaStreamQuery(stream);
+  if (status == cudaErrorNotReady)
+    return false;
+  check(status, "run a graph");
+  return true;
+}
+
+void CudaGraph::launchOnRequest(const std::stop_token &stop) {
+  for (requests.acquire(); !stop.stop_requested(); requests.acquire()) {
+    launchStatus = cudaGraphLaunch(executable.get(), stream);
+    launching = false;
+  }
+}
+
+} // namespace moert::cuda

@@ -1,0 +1,8 @@
+// The kernels, compiled for GPUs.
+#include "runtime/device/kernels/Library.h"
+
+namespace moert {
+
+KernelLibrary cudaKernels() { return {cuda::stepCalls, cuda::handshakeCall}; }
+
+} // namespace moert

@@ -1,0 +1,123 @@
+// Causal attention with an online softmax, which needs no memory that grows with the context.
+//
+// A block takes one head of one token. Its warps take turns at tiles of 32 positions, each keeping
+// its own softmax, and are merged at the end.
+#pragma once
+
+#include "runtime/device/kernels/Floats.h"
+#include "runtime/device/kernels/Tasks.h"
+
+namespace moert::MOE_GPU {
+
+template <class T>
+struct AttentionKernel : TaskKernel {
+  /// Decoding one token has only a block a head, so the blocks are large.
+  static constexpr unsigned kTileWarps = 16;
+  static constexpr unsigned kThreads = kTileWarps * kWarpThreads;
+  static constexpr unsigned kTilePositions = kWarpThreads;
+  /// A warp reads 32 dimensions of values at once, and keeps four such groups in registers. A
+  /// larger head is several parts, each of which works out the scores.
+  static constexpr unsigned kGroups = 4, kPartDimensions = kGroups * kWarpThreads;
+
+  struct Shared {
+    float shares[kTileWarps][kTilePositions];
+    float peaks[kTileWarps], totals[kTileWarps];
+    float sums[kTileWarps][kPartDimensions];
+  };
+
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return params.heads * divideUp(params.headSize, kPartDimensions);
+  }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &shared) {
+    const ParamsT &params = launch.params;
+    const unsigned head = part % params.heads, first = part / params.heads * kPartDimensions;
+    const unsigned dimensions = least(params.headSize - first, kPartDimensions);
+    const CacheLayout layout(params.kvHeads, params.headSize, params.context);
+    const BatchRow token = launch.batch->rows()[row];
+    const T *cache =
+        launch.operand<T>(1) + layout.head(token.sequence, head / (params.heads / params.kvHeads));
+    const float *q = rowOf<float>(launch, 0, row * params.heads + head, params.headSize);
+
+    float *shares = shared.shares[warpIndex()];
+    float peak = -INFINITY, total = 0, sums[kGroups][kQuad] = {};
+    for (unsigned tile = warpIndex() * kTilePositions; tile <= token.position;
+         tile += kTileWarps * kTilePositions) {
+      // Later positions hold anything, NaN included.
+      const float product = params.scale * keyProduct(layout, cache, q, tile);
+      const float score = tile + placeInTile() <= token.position ? product : -INFINITY;
+      const float newPeak = fmaxf(peak, warpMax(score));
+      const float decay = expf(peak - newPeak), share = expf(score - newPeak);
+      peak = newPeak;
+      total = multiplyAdd(total, decay, share);
+      shares[placeInTile()] = share;
+      syncWarp();
+
+      MOE_UNROLL(kGroups)
+      for (unsigned group = 0; group < kGroups; ++group) {
+        const unsigned dimension = group * kWarpThreads + column() * kQuad;
+        if (dimension >= dimensions)
+          continue;
+        for (float &sum : sums[group])
+          sum *= decay;
+        MOE_UNROLL(kTilePositions / kSlices)
+        for (unsigned turn = 0; turn < kTilePositions / kSlices; ++turn) {
+          const unsigned place = turn * kSlices + slice();
+          const size_t position = least(tile + place, token.position);
+          const Quad<float> v = loadQuad(cache + layout.value(position, first + dimension));
+          for (unsigned i = 0; i < kQuad; ++i)
+            sums[group][i] = multiplyAdd(shares[place], v.at[i], sums[group][i]);
+        }
+      }
+      syncWarp();
+    }
+
+    const unsigned busyWarps = least(token.position / kTilePositions + 1, kTileWarps);
+    if (warpIndex() < busyWarps) {
+      total = warpSum(total);
+      if (member() == 0) {
+        shared.peaks[warpIndex()] = peak;
+        shared.totals[warpIndex()] = total;
+      }
+      MOE_UNROLL(kGroups)
+      for (unsigned group = 0; group < kGroups; ++group)
+        if (group * kWarpThreads < dimensions)
+          shared.sums[warpIndex()][group * kWarpThreads + placeInTile()] = sumSlices(sums[group]);
+    }
+    syncBlock();
+    if (threadIndex() < dimensions)
+      rowOf<float>(launch, 2, row * params.heads + head, params.headSize)[first + threadIndex()] =
+          merge(shared, busyWarps, threadIndex());
+  }
+
+private:
+  /// Which of 32 sums a member is left with, when each column had a quad of them.
+  static MOE_DEVICE unsigned placeInTile() { return column() * kQuad + slice(); }
+
+  /// q . k of this member's place in the tile.
+  static MOE_DEVICE float keyProduct(const CacheLayout &layout, const T *cache, const float *q,
+                                     unsigned tile) {
+    float sums[kQuad] = {};
+    MOE_UNROLL(8)
+    for (unsigned dimension = slice(); dimension < layout.headSize; dimension += kSlices) {
+      const Quad<float> keys = loadQuad(cache + layout.key(tile + column() * kQuad, dimension));
+      for (unsigned i = 0; i < kQuad; ++i)
+        sums[i] = multiplyAdd(q[dimension], keys.at[i], sums[i]);
+    }
+    return sumSlices(sums);
+  }
+
+  static MOE_DEVICE float merge(const Shared &shared, unsigned warps, unsigned dimension) {
+    float peak = -INFINITY, total = 0, sum = 0;
+    for (unsigned warp = 0; warp < warps; ++warp)
+      peak = fmaxf(peak, shared.peaks[warp]);
+    for (unsigned warp = 0; warp < warps; ++warp) {
+      const float decay = expf(shared.peaks[warp] - peak);
+      total = multiplyAdd(decay, shared.totals[warp], total);
+      sum = multiplyAdd(decay, shared.sums[warp][dimension], sum);
+    }
+    return sum / total;
+  }
+};
+
+} // namespace moert::MOE_GPU

@@ -1,0 +1,176 @@
+// The kernels that stream panels of codes.
+//
+// A block takes a strip: half of each line of a panel, which is one 32-byte sector and 32 outputs.
+// A column of a warp takes one word of the strip, and slices and warps share out the inputs, so
+// that even a single token keeps many loads in flight.
+#pragma once
+
+#include "runtime/device/kernels/Int8.h"
+#include "runtime/formats/SplitExperts.h"
+
+namespace moert::MOE_GPU {
+
+struct Strip {
+  static constexpr unsigned kOutputs = kWarpThreads, kPerPanel = kPanelOutputs / kOutputs;
+
+  unsigned panel, half;
+
+  MOE_DEVICE explicit Strip(unsigned index) : panel(index / kPerPanel), half(index % kPerPanel) {}
+
+  /// The output that sumSlices leaves this member with.
+  MOE_DEVICE unsigned output() const {
+    return panel * kPanelOutputs + slice() * kLineOutputs + half * kColumns + column();
+  }
+
+  /// Adds this member's share of the products with `blocks` blocks of inputs, as one of `warps`.
+  template <class Code, unsigned kRows>
+  MOE_DEVICE void multiply(const std::byte *codes, const InputOctet *const (&inputs)[kRows],
+                           unsigned blocks, unsigned warps, int (&sums)[kRows][kSlices]) const {
+    codes += (half * kColumns + column()) * sizeof(std::uint32_t);
+    MOE_UNROLL(4)
+    for (unsigned block = warpIndex() % warps * kSlices + slice(); block < blocks;
+         block += warps * kSlices) {
+      std::uint32_t planes[Code::kBits], levels[kCodesPerPack];
+      for (unsigned plane = 0; plane < Code::kBits; ++plane)
+        planes[plane] = load<std::uint32_t>(codes + (block * Code::kBits + plane) * kLineBytes);
+      Code::unpack(WordOps<Code>{}, planes, levels);
+      for (unsigned r = 0; r < kRows; ++r) {
+        const auto x = load<InputOctet>(inputs[r] + block);
+        for (unsigned g = 0; g < kSlices; ++g)
+          sums[r][g] = dp4a(levels[2 * g + 1], x.high, dp4a(levels[2 * g], x.low, sums[r][g]));
+      }
+    }
+  }
+};
+
+template <class Code, unsigned kRows>
+struct PackedLinearKernel : TaskKernel {
+  static constexpr unsigned kTileRows = kRows;
+  static_assert(kRows <= kWarps, "a warp finishes each row");
+  using Shared = WarpShares<int, kRows * Strip::kOutputs>;
+
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return divideUp(params.outputs, kPanelOutputs) * Strip::kPerPanel;
+  }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t firstRow, unsigned part, Shared &dots) {
+    const unsigned outputs = launch.params.outputs;
+    const PackedMatrix matrix(outputs, launch.params.width, Code::kBits);
+    const Strip strip(part);
+    const InputOctet *inputs[kRows];
+    for (unsigned r = 0; r < kRows; ++r)
+      inputs[r] = RotatedRow(launch, 0, rowInTile(launch, firstRow, r)).octets();
+    int sums[kRows][kSlices] = {};
+    strip.multiply<Code>(launch.operands[1] + matrix.panelOffset(strip.panel), inputs,
+                         matrix.inputs / kBlockInputs, kWarps, sums);
+    MOE_UNROLL(kRows)
+    for (unsigned r = 0; r < kRows; ++r)
+      dots.mine(r * Strip::kOutputs + member()) = sumSlices(sums[r]);
+    syncBlock();
+
+    const size_t row = firstRow + warpIndex();
+    if (warpIndex() < kRows && row < launch.rowCount() && strip.output() < outputs)
+      rowOf<float>(launch, 2, row, outputs)[strip.output()] =
+          launch.operand<float>(1)[strip.output()] *
+          RotatedRow(launch, 0, row).product<Code>(dots.total(threadIndex()));
+  }
+};
+
+/// A part is a strip of one route's neurons. Half of the warps take gate, and half take up.
+struct SplitRouteKernel : TaskKernel {
+  static constexpr unsigned kRowWarps = kWarps / 2;
+  using Shared = WarpShares<int, Strip::kOutputs>;
+
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return params.top * SplitLayout(params.neurons, params.width).chunks() * Strip::kPerPanel;
+  }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &dots) {
+    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const unsigned strips = layout.chunks() * Strip::kPerPanel;
+    const Strip strip(part % strips);
+    const size_t slot = row * launch.params.top + part / strips;
+    const Route route = launch.operand<Route>(1)[slot];
+    const RotatedRow q(launch, 0, row);
+
+    const NeuronRow which = warpIndex() < kRowWarps ? GateRow : UpRow;
+    const InputOctet *const inputs[] = {q.octets()};
+    int sums[1][kSlices] = {};
+    strip.multiply<Base3>(launch.operands[3] +
+                              layout.gateUpOffset(route.expert, strip.panel, which),
+                          inputs, layout.width / kBlockInputs, kRowWarps, sums);
+    dots.mine(member()) = sumSlices(sums[0]);
+    syncBlock();
+    if (warpIndex() != 0)
+      return;
+
+    const unsigned neuron = strip.output();
+    const float *scales = launch.operand<float>(2) + neuron;
+    const float gateScale = scales[layout.scaleIndex(route.expert, GateRow)];
+    const float upScale = scales[layout.scaleIndex(route.expert, UpRow)];
+    const float reach = route.gate * scales[layout.scaleIndex(route.expert, DownRow)];
+    const float a = gateScale * q.product<Base3>(dots.total(member(), 0, kRowWarps));
+    const float u = upScale * q.product<Base3>(dots.total(member(), kRowWarps, kRowWarps));
+    const float s = sigmoid(a);
+    const bool critical = neuronScore(a, u, s, reach, gateScale, upScale, q.trailer().energy) >
+                          launch.params.threshold;
+    rowOf<float>(launch, 4, 2 * slot, layout.neurons)[neuron] = a;
+    rowOf<float>(launch, 4, 2 * slot + 1, layout.neurons)[neuron] = u;
+    rowOf<float>(launch, 6, slot, layout.neurons)[neuron] =
+        critical ? 0 : neuronOutput(a, u, s, reach);
+
+    // A slice has eight neurons in a row, so each byte of the critical bits has one writer.
+    const std::uint32_t votes = ballot(critical);
+    if (column() == 0)
+      rowOf<std::uint8_t>(launch, 5, slot, layout.neurons / 8)[neuron / 8] = votes >> member();
+  }
+};
+
+/// A part is a strip of outputs. A warp takes a route, and rounds its h a segment at a time.
+struct BaseDownKernel : TaskKernel {
+  static constexpr unsigned kSegmentNeurons = 1024;
+
+  struct Shared {
+    alignas(InputOctet) std::uint32_t h[kWarps][kSegmentNeurons / kQuad];
+    WarpShares<float, Strip::kOutputs> y;
+  };
+
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return rotatedWidth(params.width) / Strip::kOutputs;
+  }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &shared) {
+    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const Strip strip(part);
+    std::uint32_t *rounded = shared.h[warpIndex()];
+    const InputOctet *const inputs[] = {reinterpret_cast<const InputOctet *>(rounded)};
+
+    float y = 0;
+    for (unsigned route = warpIndex(); route < launch.params.top; route += kWarps) {
+      const size_t slot = row * launch.params.top + route;
+      const float *h = rowOf<float>(launch, 0, slot, layout.neurons);
+      const std::byte *panel =
+          launch.operands[2] +
+          layout.downOffset(launch.operand<Route>(1)[slot].expert, strip.panel);
+      const auto rounding = Int8Rounding::of(h, layout.neurons);
+      int sums[1][kSlices] = {}, inputSum = 0;
+      for (unsigned first = 0; first < layout.neurons; first += kSegmentNeurons) {
+        const unsigned count = least(layout.neurons - first, kSegmentNeurons);
+        for (unsigned quad = member(); quad < count / kQuad; quad += kWarpThreads)
+          rounded[quad] = rounding.pack(loadQuad(h + first + quad * kQuad), inputSum);
+        syncWarp();
+        strip.multiply<Base3>(panel + panelBytes(Base3::kBits, first), inputs, count / kBlockInputs,
+                              1, sums);
+        syncWarp();
+      }
+      const int dot = sumSlices(sums[0]);
+      y += centredProduct<Base3>(dot, warpSum(inputSum), rounding.step);
+    }
+    shared.y.mine(member()) = y;
+    syncBlock();
+    if (warpIndex() == 0)
+      rowOf<float>(launch, 3, row, layout.width)[strip.output()] = shared.y.total(member());
+  }
+};
+
+} // namespace moert::MOE_GPU

@@ -1,0 +1,53 @@
+// How a step is shared out among blocks. A task is one part of one tile of rows, and one block runs
+// it whole, so no result depends on the grid, on the order of blocks or on the other rows.
+#pragma once
+
+#include "runtime/device/kernels/Warp.h"
+#include "runtime/plan/Launch.h"
+
+#include <type_traits>
+
+namespace moert::MOE_GPU {
+
+/// Defaults for a kernel, which adds `run(launch, firstRow, part, shared)`.
+struct TaskKernel {
+  static constexpr unsigned kThreads = kWarps * kWarpThreads;
+  static constexpr unsigned kTileRows = 1;
+  struct Shared {};
+
+  static MOE_INLINE size_t parts(const ParamsT &) { return 1; }
+};
+
+/// Runs the tasks of this run's batch on a grid that was fixed when the graph was built.
+template <class K>
+struct GridStride {
+  using Args = Launch;
+  static constexpr unsigned kThreads = K::kThreads;
+
+  static MOE_INLINE size_t tasks(const ParamsT &params, size_t rows) {
+    return divideUp(rows, K::kTileRows) * K::parts(params);
+  }
+
+  static MOE_DEVICE void main(const Launch &launch) {
+    auto &shared = *static_cast<typename K::Shared *>(sharedMemory());
+    const size_t parts = K::parts(launch.params), count = tasks(launch.params, launch.rowCount());
+    for (size_t task = blockIndex(); task < count; task += blockCount()) {
+      if (!std::is_empty_v<typename K::Shared> && task != blockIndex())
+        syncBlock();
+      K::run(launch, task / parts * K::kTileRows, task % parts, shared);
+    }
+  }
+};
+
+/// The start of a row of an operand that has `width` values a row.
+template <class T>
+MOE_DEVICE T *rowOf(const Launch &launch, size_t operand, size_t row, size_t width) {
+  return launch.operand<T>(operand) + row * width;
+}
+
+/// A tile that overhangs the batch repeats its last row, which keeps branches out of inner loops.
+MOE_DEVICE size_t rowInTile(const Launch &launch, size_t firstRow, unsigned index) {
+  return least(firstRow + index, launch.rowCount() - 1);
+}
+
+} // namespace moert::MOE_GPU
