@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/Cpu.h"
 #include "runtime/plan/Signature.h"
+#include "test/runtime/device/Devices.h"
 
 #include <hwy/aligned_allocator.h>
 #include <hwy/targets.h>
@@ -61,19 +62,12 @@ public:
 
 private:
   void execute(Launch launch, const Blob &batch, Operands &buffers) override {
-    const Memory shared = device->allocateShared(batch.size());
-    std::memcpy(shared.get(), batch.data(), batch.size());
-    launch.batch = reinterpret_cast<const Batch *>(shared.get());
     std::vector<Memory> copies;
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      launch.operands[i] = copies.emplace_back(device->allocate(buffers[i].size())).get();
-      device->upload(launch.operands[i], std::as_bytes(std::span(buffers[i])));
-    }
-    const BoundSubgraph subgraph{.name = "step", .lane = Lane::Gpu, .stages = {{launch}}};
-    const std::unique_ptr<Graph> graph =
-        device->build({&subgraph, 1}, launch.batch, launch.maxTokens);
-    graph->launch();
-    graph->finish();
+    for (size_t i = 0; i < buffers.size(); ++i)
+      launch.operands[i] =
+          copies.emplace_back(uploaded(*device, std::as_bytes(std::span(buffers[i])))).get();
+    launch.batch = reinterpret_cast<const Batch *>(batch.data());
+    runAlone(*device, launch);
     for (size_t i = 0; i < buffers.size(); ++i)
       device->download(std::as_writable_bytes(std::span(buffers[i])), launch.operands[i]);
   }
@@ -140,8 +134,8 @@ std::unique_ptr<Backend> cpuBackend(const std::string &simdTarget, unsigned thre
   return std::make_unique<CpuBackend>(threads);
 }
 
-std::unique_ptr<Backend> deviceBackend(std::unique_ptr<Device> device) {
-  return std::make_unique<DeviceBackend>(std::move(device));
+std::unique_ptr<Backend> deviceBackend(const std::string &name, std::uint64_t seed) {
+  return std::make_unique<DeviceBackend>(openDevice(name, {.seed = seed}));
 }
 
 } // namespace moert::test

@@ -1,8 +1,9 @@
 // Runs a case on a back end, in buffers that show any stray write.
 #pragma once
 
-#include "runtime/device/Device.h"
 #include "test/runtime/kernels/Case.h"
+
+#include <memory>
 
 namespace moert::test {
 
@@ -29,6 +30,6 @@ protected:
 std::vector<std::string> simdTargets();
 
 std::unique_ptr<Backend> cpuBackend(const std::string &simdTarget, unsigned threads);
-std::unique_ptr<Backend> deviceBackend(std::unique_ptr<Device> device);
+std::unique_ptr<Backend> deviceBackend(const std::string &name, std::uint64_t seed);
 
 } // namespace moert::test

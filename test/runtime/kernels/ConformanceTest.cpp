@@ -1,5 +1,6 @@
 // What every back end owes every kernel, and what the CPU promises beyond that.
 #include "runtime/plan/Signature.h"
+#include "test/runtime/device/Devices.h"
 #include "test/runtime/kernels/Backend.h"
 
 #include <fmt/format.h>
@@ -38,8 +39,14 @@ std::string nameOf(const testing::TestParamInfo<Subject> &info) {
 class Conformance : public testing::TestWithParam<Subject> {
 protected:
   void SetUp() override {
+    const std::string &name = GetParam().first;
+    const bool isDevice = std::ranges::count(kDeviceNames, name) > 0;
+    if (isDevice)
+      requireDevice(name);
+    if (IsSkipped() || HasFailure())
+      return;
+    backend = isDevice ? deviceBackend(name, 0) : cpuBackend(name, 2);
     ASSERT_FALSE(cases().empty());
-    backend = cpuBackend(GetParam().first, 2);
   }
 
   static const std::vector<Case> &cases() { return casesOf(GetParam().second); }
@@ -79,6 +86,25 @@ TEST_P(Conformance, GivesARowTheSameBitsAloneAndInABatch) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(subjects(simdTargets(), Lane::Cpu)),
+                         nameOf);
+
+INSTANTIATE_TEST_SUITE_P(Devices, Conformance, testing::ValuesIn(subjects(kDeviceNames, Lane::Gpu)),
+                         nameOf);
+
+class GridsAndOrders : public testing::TestWithParam<Subject> {};
+
+TEST_P(GridsAndOrders, DoNotChangeABit) {
+  const auto &[device, kernel] = GetParam();
+  for (const Case &test : casesOf(kernel)) {
+    const Slice slice{0, 5, 5, Phase::Prefill};
+    const Operands first = deviceBackend(device, 0)->run(test, slice);
+    for (const std::uint64_t seed : {1, 6, 12})
+      ASSERT_TRUE(deviceBackend(device, seed)->run(test, slice) == first)
+          << "seed " << seed << " in " << describe(test, slice);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, GridsAndOrders, testing::ValuesIn(subjects({"sim"}, Lane::Gpu)),
                          nameOf);
 
 class Threads : public testing::TestWithParam<Subject> {};

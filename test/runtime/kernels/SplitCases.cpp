@@ -209,6 +209,18 @@ private:
   Blob q, routes, scales, gateUp, down, residual;
 };
 
+/// A very negative `a` gives an h so small that 127 / h is infinite.
+Case faintCase(Case test) {
+  test.name += ", h of 1e-38";
+  Blob faint;
+  for (size_t at = 0; at < test.inputs[0].size(); at += sizeof(float))
+    append(faint, at % 12 == 0 ? 1e-38F : 0.0F);
+  test.inputs[0] = faint;
+  const Expected nothing = nearly(Vector(rotatedWidth(test.params.width)));
+  test.check = expectFloats({{3, ExpectedRows(test.rows.size(), nothing)}});
+  return test;
+}
+
 } // namespace
 
 void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
@@ -222,6 +234,8 @@ void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
   static const Layer busy({.width = 128, .experts = 11, .top = 11, .neurons = 64}, 5);
   for (const Layer *layer : {&narrow, &wide, &deep, &busy})
     cases.push_back(layer->caseOf(kernel, layer->thresholdFor(0.2)));
+  if (kernel == Kernel::BaseDown)
+    cases.push_back(faintCase(cases.back()));
   if (kernel != Kernel::RefinedExperts)
     for (const float threshold : {-1.0F, std::numeric_limits<float>::infinity()})
       cases.push_back(deep.caseOf(kernel, threshold));

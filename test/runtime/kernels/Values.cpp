@@ -15,9 +15,13 @@ namespace {
 float rounded(float value, Element element) {
   if (element == Element::F16)
     return static_cast<_Float16>(value);
-  if (element == Element::BF16)
-    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xFFFF0000U);
-  return value;
+  if (element == Element::F32)
+    return value;
+  // Not by masking the low bits: GCC 14.4 drops that mask when it optimises.
+  constexpr int kBFloatDigits = 8;
+  int exponent = 0;
+  const float digits = std::ldexp(std::frexp(value, &exponent), kBFloatDigits);
+  return std::ldexp(std::trunc(digits), exponent - kBFloatDigits);
 }
 
 void appendElements(Blob &blob, const Vector &values, Element element) {
@@ -95,7 +99,8 @@ std::vector<std::uint32_t> Random::order(size_t count) {
 Expected exactly(Vector values) { return nearly(std::move(values), 0); }
 
 Expected nearly(Vector values, double error) {
-  const double typical = std::sqrt(dot(values, values) / values.size());
+  constexpr double kNegligible = 1e-15; // A float sigmoid may saturate before a double one does.
+  const double typical = std::sqrt(dot(values, values) / values.size()) + kNegligible;
   Vector slack;
   for (const double value : values)
     slack.push_back(error * (std::abs(value) + typical));

@@ -1,0 +1,100 @@
+// What the simulator catches in a kernel, and its intrinsics against values worked out by hand.
+#include "runtime/device/sim/Intrinsics.h"
+#include "runtime/system/Error.h"
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+namespace moert::sim {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr unsigned kThreads = 2 * kWarpSize;
+using Results = std::array<int, kThreads>;
+
+class SimulatedBlock : public testing::Test {
+protected:
+  /// What `Body`, given the block's shared memory, returns in each thread.
+  template <class Body>
+  Results run(Body, std::uint64_t seed = 1) {
+    const Entry entry = [](const void *argument) {
+      const int result = Body{}(static_cast<int *>(sharedMemory()));
+      static_cast<const Launch *>(argument)->operand<int>(0)[threadIndex()] = result;
+    };
+    Results results{};
+    Launch launch;
+    launch.operands[0] = reinterpret_cast<std::byte *>(results.data());
+    const KernelCall call{
+        "test", reinterpret_cast<const void *>(entry), 1, kThreads, sizeof(Results), launch};
+    block.start(call, 0, seed);
+    EXPECT_TRUE(block.resume());
+    return results;
+  }
+
+  Block block;
+};
+
+TEST_F(SimulatedBlock, WarpsExchangeValuesAmongThemselves) {
+  EXPECT_EQ(run([](int *) { return shuffleXor(shuffleXor(threadIndex(), 5), 16); })[33], 33 ^ 21);
+  EXPECT_EQ(run([](int *) { return warpSum(-threadIndex()); })[3], -496);
+  EXPECT_EQ(run([](int *) { return warpMax(threadIndex()); })[3], 31);
+  EXPECT_EQ(run([](int *) { return ballot(threadIndex() == 34 || threadIndex() == 36); })[40],
+            0b10100);
+}
+
+TEST_F(SimulatedBlock, AMissingBarrierReadsPoison) {
+  const auto swapWarps = []<bool kSyncs>(std::bool_constant<kSyncs>) {
+    return [](int *shared) {
+      shared[threadIndex()] = 7;
+      if (kSyncs)
+        syncBlock();
+      return shared[threadIndex() ^ kWarpSize];
+    };
+  };
+  EXPECT_THAT(run(swapWarps(std::true_type{})), testing::Each(7));
+  std::set<int> ofFirstThread;
+  for (std::uint64_t seed = 1; seed < 1U << 30; seed *= 3) {
+    const Results results = run(swapWarps(std::false_type{}), seed);
+    EXPECT_EQ(std::ranges::count(results, -1), kWarpSize);
+    ofFirstThread.insert(results[0]);
+  }
+  EXPECT_THAT(ofFirstThread, testing::ElementsAre(-1, 7));
+}
+
+TEST_F(SimulatedBlock, ABarrierThatSomeThreadsSkipIsAnError) {
+  const auto halfAWarp = [](int *) { return threadIndex() < 16 ? warpSum(1) : 0; };
+  EXPECT_THAT([&] { run(halfAWarp); }, ThrowsMessage<Error>(HasSubstr("threads of a warp")));
+  const auto oneWarp = [](int *) {
+    if (threadIndex() < kWarpSize)
+      syncBlock();
+    return 0;
+  };
+  EXPECT_THAT([&] { run(oneWarp); }, ThrowsMessage<Error>(HasSubstr("threads of a block")));
+  EXPECT_THAT(run([](int *) { return warpSum(1); }), testing::Each(32));
+}
+
+TEST_F(SimulatedBlock, AMisalignedLoadIsAnError) {
+  const auto misaligned = [](int *shared) { return int(load<std::int64_t>(shared + 1)); };
+  EXPECT_THAT([&] { run(misaligned); }, ThrowsMessage<Error>(HasSubstr("misaligned")));
+}
+
+TEST(Intrinsics, Dp4aTakesSignedBytes) {
+  EXPECT_EQ(dp4a(0x80FF027F, 0x8003FE01, 10), 10 + 128 * 128 - 3 - 4 + 127);
+}
+
+TEST(Intrinsics, PermuteBytesReadsThreeBitsOfFourNibbles) {
+  EXPECT_EQ(permuteBytes(0xA3A2A1A0, 0xB7B6B5B4, 0xFFFF7C91), 0xB7B4A1A1);
+}
+
+TEST(Intrinsics, RoundingTiesToEven) {
+  EXPECT_EQ(roundToInt(2.5F), 2);
+  EXPECT_EQ(roundToInt(-3.5F), -4);
+  EXPECT_EQ(floatToHalf(2049), 0x6800);
+  EXPECT_EQ(halfToFloat(0xC500), -5);
+}
+
+} // namespace
+} // namespace moert::sim
