@@ -72,6 +72,7 @@ private:
 } // namespace
 } // namespace moert
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
 NB_MODULE(_native, module) {
   using moert::SharedModel;
   const nb::exception<moert::Error> error(module, "Error", PyExc_RuntimeError);

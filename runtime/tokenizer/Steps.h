@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <vector>
 
 namespace moert {
@@ -27,9 +28,10 @@ inline Error unsupported(std::string_view what, const nlohmann::json &value) {
 
 /// Throws if a setting that would change the tokens is there and switched on.
 inline void requireUnset(const nlohmann::json &step, const char *key) {
-  const auto value = step.find(key);
-  if (value != step.end() && !value->is_null() && *value != false && *value != 0 && *value != "")
-    throw unsupported(fmt::format("the setting \"{}\":", key), *value);
+  const nlohmann::json unset{nullptr, false, 0, ""};
+  const nlohmann::json value = step.value(key, nlohmann::json());
+  if (std::find(unset.begin(), unset.end(), value) == unset.end())
+    throw unsupported(fmt::format("the setting \"{}\":", key), value);
 }
 
 } // namespace moert
