@@ -13,6 +13,7 @@ add_library(
   Matrix.cpp
   Overlay.cpp
   Rounding.cpp
+  RunKernel.cpp
   Threshold.cpp
   WeightsFile.cpp)
 target_link_libraries(moec_quantize PUBLIC moec_checkpoint moert_executor Eigen3::Eigen TBB::tbb

@@ -1,9 +1,6 @@
 // Finds a layer's threshold by running its base on the runtime's own kernels.
 #include "moec/Quantize/Experts.h"
-#include "runtime/cpu/Cpu.h"
-#include "runtime/plan/Signature.h"
-
-#include <tbb/task_arena.h>
+#include "moec/Quantize/RunKernel.h"
 
 #include <algorithm>
 
@@ -28,35 +25,15 @@ std::vector<float> sampleScores(const ObservedExperts &layer, const SplitWeights
                       std::back_inserter(routes));
   }
 
-  const Pages batch = Pages::allocate(Batch::bytes(tokens));
-  Launch launch;
-  launch.phase = Phase::Prefill;
-  launch.maxRows = launch.maxTokens = tokens;
-  launch.batch = new (batch.data()) Batch{launch.maxTokens, 0};
-  launch.params.width = layer.width();
-  launch.params.experts = layer.experts;
-  launch.params.top = layer.top;
-  launch.params.neurons = layer.neurons;
-
-  Cpu cpu(tbb::this_task_arena::max_concurrency());
-  const auto run = [&](Kernel kernel, std::initializer_list<void *> inputs) {
-    launch.kernel = kernel;
-    std::vector<Pages> results;
-    for (size_t i = 0; const Operand &operand : signature(kernel, launch.params)) {
-      launch.operands[i] =
-          i < inputs.size()
-              ? static_cast<std::byte *>(inputs.begin()[i])
-              : results.emplace_back(Pages::allocate(operand.totalBytes(tokens, 0))).data();
-      ++i;
-    }
-    cpu.reserve(launch);
-    const std::vector<Launch> stage{launch};
-    cpu.run({&stage, 1});
-    return std::move(results.front());
-  };
-  const Pages rotated = run(Kernel::Rotate, {x.data()});
-  const Pages products = run(Kernel::SplitRoute, {rotated.data(), routes.data(),
-                                                  weights.scales.data(), weights.gateUp.data()});
+  ParamsT params;
+  params.width = layer.width();
+  params.experts = layer.experts;
+  params.top = layer.top;
+  params.neurons = layer.neurons;
+  const Pages rotated = runKernel(Kernel::Rotate, params, tokens, {x.data()});
+  const Pages products =
+      runKernel(Kernel::SplitRoute, params, tokens,
+                {rotated.data(), routes.data(), weights.scales.data(), weights.gateUp.data()});
 
   const SplitLayout layout(layer.neurons, layer.width());
   std::vector<float> scores;

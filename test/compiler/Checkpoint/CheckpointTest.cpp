@@ -1,0 +1,202 @@
+// Reading checkpoints: the forms that they come in, and the ways in which they break.
+#include "TemporaryFolder.h"
+#include "moec/Checkpoint/Safetensors.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cstring>
+#include <random>
+
+namespace moec {
+namespace {
+
+using nlohmann::json;
+
+/// The data starts `misalignment` bytes after a multiple of 8.
+std::string safetensors(std::string header, std::string_view data, size_t misalignment = 0) {
+  header.append((8 + misalignment - header.size() % 8) % 8, ' ');
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char *>(&length), sizeof length) + header +
+         std::string(data);
+}
+
+std::string oneTensor(const std::string &name, std::string_view data, size_t misalignment = 0) {
+  const json entry = {
+      {"dtype", "F32"}, {"shape", {data.size() / 4}}, {"data_offsets", {0, data.size()}}};
+  return safetensors(json{{name, entry}}.dump(), data, misalignment);
+}
+
+std::string_view textOf(const Tensor &tensor) {
+  return {reinterpret_cast<const char *>(tensor.bytes.data()), tensor.bytes.size()};
+}
+
+std::vector<Tensor> parse(const std::string &file) {
+  return parseSafetensors(std::as_bytes(std::span(file)), "random.safetensors");
+}
+
+class CheckpointTest : public TemporaryFolder {
+protected:
+  CheckpointTest() { save("config.json", R"({"hidden_size": 8})"); }
+
+  void saveIndex(const json &map) const {
+    save("model.safetensors.index.json", json{{"weight_map", map}}.dump());
+  }
+  auto opening() const {
+    return [this] { const Checkpoint checkpoint(folder); };
+  }
+};
+
+TEST_F(CheckpointTest, ReadsShardsThatAreLinksIntoACache) {
+  std::filesystem::create_symlink(save("blobs/0f", oneTensor("a", "AAAA")),
+                                  folder / "1.safetensors");
+  save("2.safetensors", oneTensor("b", "BBBBbbbb"));
+  saveIndex({{"a", "1.safetensors"}, {"b", "2.safetensors"}});
+  const Checkpoint checkpoint(folder);
+  EXPECT_EQ(textOf(checkpoint.tensor("a")), "AAAA");
+  EXPECT_EQ(textOf(checkpoint.tensor("b")), "BBBBbbbb");
+  EXPECT_EQ(checkpoint.tensor("a").file, folder / "1.safetensors");
+  EXPECT_THAT([&] { checkpoint.tensor("c"); }, failsWith("has no tensor c"));
+}
+
+TEST_F(CheckpointTest, AlignsTensorsAfterAnUnpaddedHeader) {
+  save("model.safetensors", oneTensor("a", "abcdefgh", 3));
+  const Checkpoint checkpoint(folder);
+  EXPECT_EQ(textOf(checkpoint.tensor("a")), "abcdefgh");
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(checkpoint.tensor("a").bytes.data()) % 4, 0U);
+}
+
+TEST_F(CheckpointTest, ReadsAConfigSavedOnWindows) {
+  save("model.safetensors", oneTensor("a", "AAAA"));
+  save("config.json", "\xEF\xBB\xBF{\r\n  \"hidden_size\": 12\r\n}\r\n");
+  EXPECT_EQ(Checkpoint(folder).config()["hidden_size"], 12);
+}
+
+TEST_F(CheckpointTest, NamesABrokenConfig) {
+  save("config.json", "{\n  \"hidden_size\": 12,\n}");
+  EXPECT_THAT(opening(), failsWith("config.json", "line 3"));
+  save("config.json", "[]");
+  EXPECT_THAT(opening(), failsWith("config.json", "not an object"));
+  std::filesystem::remove(folder / "config.json");
+  EXPECT_THAT(opening(), failsWith("config.json", "missing"));
+}
+
+TEST_F(CheckpointTest, NamesMissingWeights) {
+  EXPECT_THAT(opening(), failsWith("model.safetensors", "missing"));
+  saveIndex({{"a", "1.safetensors"}});
+  EXPECT_THAT(opening(), failsWith("1.safetensors", "missing", "tensor a"));
+  save("1.safetensors", oneTensor("b", "BBBB"));
+  EXPECT_THAT(opening(), failsWith("1.safetensors", "lacks tensor a"));
+}
+
+TEST_F(CheckpointTest, RefusesATensorThatIsInTwoShards) {
+  save("1.safetensors", oneTensor("a", "AAAA"));
+  save("2.safetensors", oneTensor("a", "aaaa"));
+  saveIndex({{"a", "1.safetensors"}, {"b", "2.safetensors"}});
+  EXPECT_THAT(opening(), failsWith("2.safetensors", "tensor a", "1.safetensors"));
+}
+
+TEST_F(CheckpointTest, RefusesAShardOutsideTheFolder) {
+  const std::string absolute = save("1.safetensors", oneTensor("a", "AAAA"));
+  for (const json &shard : {json("../1.safetensors"), json("x/../../1"), json(absolute), json(7)}) {
+    saveIndex({{"a", shard}});
+    EXPECT_THAT(opening(), failsWith("index.json", "tensor a", "within the checkpoint's folder"));
+  }
+}
+
+TEST_F(CheckpointTest, NamesWhatIsWrongWithAFile) {
+  const std::string whole = oneTensor("a", "AAAAaaaa");
+  const auto entry = [](std::string_view fields) {
+    return safetensors(fmt::format(R"({{"a": {{{}}}}})", fields), "AAAAaaaa");
+  };
+  const std::pair<std::string, const char *> cases[] = {
+      {"", "truncated"},
+      {whole.substr(0, 20), "within its header"},
+      {whole.substr(0, whole.size() - 1), "within tensor a"},
+      {"version https://git-lfs.github.com/spec/v1\nsize 8\n", "git lfs pull"},
+      {"<!DOCTYPE html>", "is no safetensors file"},
+      {safetensors("{\"a\":" + std::string(100000, '['), ""), "nested"},
+      {safetensors(R"({"a": 3})", ""), "tensor a has no valid dtype"},
+      {entry(R"("dtype": "F8_E4M3", "shape": [8], "data_offsets": [0, 8])"),
+       "tensor a has the unsupported type F8_E4M3"},
+      {entry(R"("dtype": "F16", "shape": [2, 3], "data_offsets": [0, 8])"),
+       "tensor a has 8 bytes, which disagrees with its shape [2, 3]"},
+      {entry(R"("dtype": "F16", "shape": [4294967296, 4294967296], "data_offsets": [0, 0])"),
+       "disagrees"},
+      {entry(R"("dtype": "F16", "shape": [-2, -2], "data_offsets": [0, 8])"), "no valid shape"},
+      {entry(R"("dtype": "F16", "shape": [4], "data_offsets": [8, 0])"), "no valid data_offsets"},
+  };
+  for (const auto &[bytes, message] : cases) {
+    save("model.safetensors", bytes);
+    EXPECT_THAT(opening(), failsWith("model.safetensors: ", message));
+  }
+}
+
+/// Up to five tensors of any supported type and of up to three dimensions, empty ones too.
+struct RandomFile {
+  json header = {{"__metadata__", {{"format", "pt"}}}};
+  std::string data;
+
+  explicit RandomFile(std::mt19937 &random) {
+    for (size_t count = 1 + random() % 5; count > 0; --count) {
+      const char *type = std::array{"F32", "F16", "BF16"}[random() % 3];
+      size_t size = type == std::string_view("F32") ? 4 : 2;
+      std::vector<size_t> shape(random() % 4);
+      for (size_t &dimension : shape)
+        size *= dimension = random() % 5;
+      header[std::to_string(random())] = {
+          {"dtype", type}, {"shape", shape}, {"data_offsets", {data.size(), data.size() + size}}};
+      std::generate_n(std::back_inserter(data), size, std::ref(random));
+    }
+  }
+  std::string bytes() const { return safetensors(header.dump(), data); }
+};
+
+TEST(Safetensors, GivesBackWhatWasWritten) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 300; ++round) {
+    const RandomFile file(random);
+    const std::string bytes = file.bytes();
+    const std::vector<Tensor> tensors = parse(bytes);
+    ASSERT_EQ(tensors.size(), file.header.size() - 1);
+    for (const Tensor &tensor : tensors) {
+      const json &entry = file.header.at(tensor.name);
+      const size_t begin = entry["data_offsets"][0], end = entry["data_offsets"][1];
+      EXPECT_EQ(json(tensor.shape), entry["shape"]);
+      EXPECT_EQ(moert::EnumNameElement(tensor.element), entry["dtype"]);
+      EXPECT_EQ(textOf(tensor), file.data.substr(begin, end - begin));
+    }
+  }
+}
+
+TEST(Safetensors, RefusesEveryTruncation) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 10; ++round) {
+    const std::string bytes = RandomFile(random).bytes();
+    for (size_t size = 0; size < bytes.size(); ++size)
+      EXPECT_THAT([&] { parse(bytes.substr(0, size)); }, failsWith("truncated"));
+  }
+}
+
+TEST(Safetensors, ADamagedFileIsRefusedOrStaysWithinItsBytes) {
+  constexpr std::string_view kLikely = "0123456789-.e,:[]{}\" \xFF";
+  std::mt19937 random(3);
+  for (int round = 0; round < 20000; ++round) {
+    std::string bytes = RandomFile(random).bytes();
+    bytes[random() % bytes.size()] = kLikely[random() % kLikely.size()];
+    try {
+      for (const Tensor &tensor : parse(bytes)) {
+        size_t size = moert::elementBytes(tensor.element);
+        for (const std::int64_t dimension : tensor.shape)
+          size *= dimension;
+        ASSERT_EQ(tensor.bytes.size(), size);
+        ASSERT_GE(textOf(tensor).data(), bytes.data());
+        ASSERT_LE(textOf(tensor).data() + size, bytes.data() + bytes.size());
+      }
+    } catch (const moert::Error &error) {
+      ASSERT_THAT(error.what(), testing::StartsWith("random.safetensors: "));
+    }
+  }
+}
+
+} // namespace
+} // namespace moec

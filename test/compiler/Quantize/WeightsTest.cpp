@@ -1,0 +1,161 @@
+// Whole rounded weights, as the runtime's kernels read them, against the float weights.
+#include "Gaussian.h"
+#include "moec/Quantize/Dense.h"
+#include "moec/Quantize/Experts.h"
+#include "moec/Quantize/Hessian.h"
+#include "moec/Quantize/RunKernel.h"
+
+#include <gtest/gtest.h>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+constexpr size_t kTokens = 600, kWidth = 200, kNeurons = 75, kExperts = 4, kTop = 2;
+
+Tensor tensorOf(const Matrix &matrix) {
+  return {"weight",
+          "file",
+          Element::F32,
+          {matrix.rows(), matrix.cols()},
+          std::as_bytes(std::span(matrix.data(), matrix.size()))};
+}
+
+MatrixView rowsOf(const Pages &result, size_t width) {
+  return MatrixView(reinterpret_cast<const float *>(result.data()), kTokens, width);
+}
+
+float relativeError(const Matrix &got, const Matrix &expected) {
+  return (got - expected).norm() / expected.norm();
+}
+
+TEST(RoundedMatrix, MultipliesAsTheMatrixDoesToWithinItsBits) {
+  constexpr size_t kOutputs = 131;
+  const Matrix x = gaussian(kTokens, kWidth, 1);
+  Matrix matrix = gaussian(kOutputs, kWidth, 2);
+  matrix.row(70).setZero();
+  const Matrix expected = x.lazyProduct(matrix.transpose());
+  ParamsT params;
+  params.width = kWidth;
+  params.outputs = kOutputs;
+  params.threshold = 1e9; // Refines every output.
+  const Pages q = runKernel(Kernel::Rotate, params, kTokens, {x.data()});
+
+  for (const auto &[code, limit] : {std::pair{Code::Uniform6, 0.04}, {Code::Base3, 0.2}}) {
+    params.code = code;
+    const RoundedMatrix rounded =
+        roundMatrix(tensorOf(matrix), code, rotatedFeedbackFor(viewOf(x)));
+    const Pages y =
+        runKernel(Kernel::PackedLinear, params, kTokens, {q.data(), rounded.packed.data()});
+    EXPECT_LT(relativeError(rowsOf(y, kOutputs), expected), limit);
+    EXPECT_TRUE(rowsOf(y, kOutputs).col(70).isZero(0));
+    if (code == Code::Base3) {
+      const Pages refined = runKernel(Kernel::RefineLogits, params, kTokens,
+                                      {q.data(), y.data(), rounded.residual.data()});
+      EXPECT_LT(relativeError(rowsOf(refined, kOutputs), expected), 0.03);
+    }
+  }
+}
+
+class SplitLayer : public testing::Test {
+protected:
+  /// Inputs, routes among the first `routed` experts, and what the float weights make of them.
+  struct Tokens {
+    Matrix x, h = Matrix(kTokens * kTop, kNeurons), y = Matrix::Zero(kTokens, kWidth);
+    std::vector<Route> routes{};
+  };
+
+  SplitLayer() {
+    params.width = kWidth;
+    params.experts = kExperts;
+    params.top = kTop;
+    params.neurons = kNeurons;
+  }
+
+  Tokens tokens(size_t routed, unsigned seed) const {
+    Tokens made{gaussian(kTokens, kWidth, seed)};
+    for (size_t slot = 0; slot < kTokens * kTop; ++slot) {
+      const size_t token = slot / kTop, expert = (token + slot % kTop) % routed;
+      made.routes.push_back({static_cast<int>(expert), slot % kTop ? 0.3F : 0.7F});
+      for (size_t neuron = 0; neuron < kNeurons; ++neuron) {
+        const double a = made.x.row(token).dot(gateUp.row(2 * expert * kNeurons + neuron));
+        const double u = made.x.row(token).dot(gateUp.row((2 * expert + 1) * kNeurons + neuron));
+        made.h(slot, neuron) = static_cast<float>(a / (1 + std::exp(-a)) * u);
+      }
+      for (size_t output = 0; output < kWidth; ++output)
+        made.y(token, output) +=
+            made.routes[slot].gate * made.h.row(slot).dot(down.row(expert * kWidth + output));
+    }
+    return made;
+  }
+
+  ObservedExperts observed(const Tokens &seen) const {
+    return {gateUpTensor, downTensor,     kExperts,    kTop,
+            kNeurons,     viewOf(seen.x), seen.routes, viewOf(seen.h)};
+  }
+
+  /// Without the pinned neurons.
+  Matrix run(Kernel kernel, const SplitWeights &weights, const Tokens &input) const {
+    const Pages q = runKernel(Kernel::Rotate, params, kTokens, {input.x.data()});
+    const Pages y =
+        runKernel(kernel, params, kTokens,
+                  {q.data(), input.routes.data(), weights.scales.data(), weights.gateUp.data(),
+                   weights.down.data(), weights.residual.data()});
+    return rowsOf(runKernel(Kernel::Unrotate, params, kTokens, {y.data()}), kWidth);
+  }
+
+  Matrix gateUp = gaussian(kExperts * 2 * kNeurons, kWidth, 3) / std::sqrt(float{kWidth});
+  Matrix down = gaussian(kExperts * kWidth, kNeurons, 4);
+  Tensor gateUpTensor = tensorOf(gateUp), downTensor = tensorOf(down);
+  ParamsT params;
+};
+
+// Three matrices in a row each add an error of about 0.02 at 3 + 4 bits, and so do int8 inputs.
+constexpr float kRefinedError = 0.055F;
+
+TEST_F(SplitLayer, IsAccurateEvenInExpertsThatCalibrationNeverRoutedTo) {
+  const Tokens seen = tokens(2, 5), unseen = tokens(kExperts, 6);
+  const SplitWeights weights = splitExperts(observed(seen), 0);
+  EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, unseen), unseen.y), kRefinedError);
+}
+
+TEST_F(SplitLayer, ZerosStayFinite) {
+  gateUp.middleRows(0, 2 * kNeurons + 5).setZero();
+  down.col(9).setZero();
+  down.bottomRows(kWidth).setZero();
+  const Tokens seen = tokens(kExperts, 5);
+  const SplitWeights weights = splitExperts(observed(seen), 0);
+  EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, seen), seen.y), kRefinedError);
+}
+
+TEST_F(SplitLayer, AHugeNeuronIsPinned) {
+  gateUp.row((2 * 3 + 1) * kNeurons + 66) *= 1e4;
+  const Tokens seen = tokens(kExperts, 5);
+  const SplitWeights weights = splitExperts(observed(seen), 2);
+  ParamsT pinnedParams = params;
+  pinnedParams.neurons = 2;
+  const Pages pinned = runKernel(Kernel::PinnedGlu, pinnedParams, kTokens,
+                                 {seen.x.data(), seen.routes.data(), weights.pinned.data()});
+  // No more than the rounding of bfloat16.
+  EXPECT_LT(
+      relativeError(run(Kernel::RefinedExperts, weights, seen) + rowsOf(pinned, kWidth), seen.y),
+      0.005);
+}
+
+TEST_F(SplitLayer, MoreCriticalNeuronsLowerTheError) {
+  const Tokens seen = tokens(kExperts, 5), unseen = tokens(kExperts, 6);
+  const SplitWeights weights = splitExperts(observed(seen), 0);
+  std::vector<float> errors;
+  for (const double share : {0.0, 0.2, 1.0}) {
+    params.threshold = findThreshold(observed(seen), weights, share);
+    errors.push_back(relativeError(run(Kernel::SplitExperts, weights, unseen), unseen.y));
+  }
+  EXPECT_LT(errors[0], 0.4);
+  // A fifth of the neurons chosen at random would leave 0.9 of the error.
+  EXPECT_LT(errors[1], 0.65 * errors[0]);
+  EXPECT_LT(errors[2], kRefinedError);
+}
+
+} // namespace
+} // namespace moec
