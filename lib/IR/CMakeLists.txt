@@ -1,0 +1,34 @@
+# Everything that includes MLIR is one library, so that it shares one precompiled header.
+add_library(
+  moec_ir STATIC
+  ModelIR.cpp
+  ../CostModel/Roofline.cpp
+  ../Dialect/Keywords.cpp
+  ../Dialect/MoeModel.cpp
+  ../Dialect/MoeSteps.cpp
+  ../Dialect/MoeSyntax.cpp
+  ../Dialect/Plan.cpp
+  ../Emit/Emit.cpp
+  ../Import/Config.cpp
+  ../Import/GraniteMoe.cpp
+  ../Import/Import.cpp
+  ../Import/ModelBuilder.cpp
+  ../Transforms/Allocate.cpp
+  ../Transforms/Flatten.cpp
+  ../Transforms/Fuse.cpp
+  ../Transforms/Group.cpp
+  ../Transforms/HoistPick.cpp
+  ../Transforms/Partition.cpp
+  ../Transforms/Parts.cpp
+  ../Transforms/Passes.cpp
+  ../Transforms/Phases.cpp
+  ../Transforms/Place.cpp
+  ../Transforms/Split.cpp
+  ../Transforms/SplitChain.cpp
+  ../Transforms/Synchronise.cpp
+  ../Transforms/Timeline.cpp
+  ../Transforms/Verify.cpp)
+target_link_libraries(moec_ir PUBLIC moec_checkpoint moec_hardware PRIVATE moec_mlir)
+target_precompile_headers(moec_ir PRIVATE Precompiled.h)
+set_source_files_properties(../CostModel/Roofline.cpp ../Import/Config.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,2 @@
+add_executable(moec-opt Main.cpp)
+target_link_libraries(moec-opt PRIVATE moec_ir moec_mlir)

@@ -1,0 +1,290 @@
+// The `moe` dialect: what a model computes. runtime/plan/Signature.h has each kernel's maths.
+include "Attributes.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def MoeDialect : Dialect {
+  let name = "moe";
+  let summary = "What a mixture-of-experts model computes";
+  let cppNamespace = "::moec::moe";
+  let useDefaultTypePrinterParser = 1;
+  let usePropertiesForAttributes = 0; // Halves the generated code.
+}
+
+// Types
+
+class MoeType<string name, string keyword, string text> : TypeDef<MoeDialect, name> {
+  let mnemonic = keyword;
+  let summary = text;
+}
+
+class RowType<string name, string keyword, string text> : MoeType<name, keyword, text> {
+  let parameters = (ins "::moert::Rows":$rows, "uint32_t":$width);
+  let assemblyFormat = "`<` custom<Rows>($rows) `x` $width `>`";
+}
+
+def Floats : RowType<"Floats", "floats", "a row of floats for each token or output">;
+def Rotated : RowType<"Rotated", "rotated", "a rotated int8 row for each token or output">;
+
+// These take their sizes from the op that makes them, so that one edit changes a layer's top-k.
+def Cache : MoeType<"Cache", "cache", "the keys and values of all positions so far">;
+def Routes : MoeType<"Routes", "routes", "each row's experts and their gates">;
+def Products : MoeType<"Products", "products", "the base's gate and up of each active neuron">;
+def Critical : MoeType<"Critical", "critical", "a bit for each active neuron">;
+def Neurons : MoeType<"Neurons", "neurons", "the output of each active neuron">;
+
+// Structure
+
+class MoeOp<string mnemonic, list<Trait> traits = []> : Op<MoeDialect, mnemonic, traits>;
+
+def WeightOp : MoeOp<"weight", [Symbol]> {
+  let summary = "Checkpoint tensors in one form; it holds no data";
+  let description = [{
+    Without `from`, the symbol is the tensor's name. The `expert_` forms come from two tensors,
+    gate_up and down, and their shape is [experts, neurons, width].
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FormAttr:$form, ElementAttr:$element,
+                       DenseI64ArrayAttr:$shape, OptionalAttr<CountAttr>:$pinned,
+                       OptionalAttr<StrArrayAttr>:$from);
+  let assemblyFormat = [{
+    $sym_name custom<Keyword>($form) custom<Keyword>($element) $shape
+    (`pinned` $pinned^)? (`from` $from^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    std::vector<std::string> tensors();
+    /// The shape that each of `tensors` has in the checkpoint.
+    std::vector<std::vector<int64_t>> tensorShapes();
+  }];
+  let hasVerifier = 1;
+}
+
+def ModelOp : MoeOp<"model", [IsolatedFromAbove, SingleBlock, NoRegionArguments,
+                              HasParent<"::mlir::ModuleOp">,
+                              DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "From a batch of tokens to the logits of its outputs";
+  let arguments = (ins CountAttr:$vocabulary, CountAttr:$positions, DenseI32ArrayAttr:$end_tokens,
+                       OptionalAttr<PhaseAttr>:$phase);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `vocabulary` $vocabulary `positions` $positions `end_tokens` $end_tokens
+    (`for` custom<Keyword>($phase)^)? attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::Value logits();
+    /// In order, those inside layers too.
+    std::vector<KernelOp> kernels();
+    /// Erases the ops whose results are not used.
+    void eraseDeadOps();
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def LayerOp : MoeOp<"layer", [Pure, SingleBlock, HasParent<"ModelOp">, AllTypesMatch<["x", "y"]>,
+                              DeclareOpInterfaceMethods<OpAsmOpInterface,
+                                                        ["getAsmBlockArgumentNames"]>]> {
+  let summary = "A scope for names, so that a layer can be copied or dropped as text";
+  let arguments = (ins Floats:$x);
+  let results = (outs Floats:$y);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+}
+
+def YieldOp : MoeOp<"yield", [Pure, Terminator, ParentOneOf<["ModelOp", "LayerOp"]>]> {
+  let summary = "The result of a layer, or the model's logits";
+  let arguments = (ins Floats:$x);
+  let assemblyFormat = "$x attr-dict `:` type($x)";
+}
+
+// Kernels
+
+def KernelOpInterface : OpInterface<"KernelOp"> {
+  let cppNamespace = "::moec::moe";
+  let description = [{
+    An op that is one step of a plan. Its operands, weights and results are each in the order of
+    its kernel's signature. The attribute `lane`, "cpu" or "gpu", says where it runs.
+  }];
+  let methods = [
+    InterfaceMethod<"The kernel that runs it.", "::moert::Kernel", "kernel">,
+    InterfaceMethod<"Gives its constants and weights; throws if they disagree.", "void",
+                    "describe", (ins "::moec::moe::Description &":$step)>,
+  ];
+}
+
+class KernelOp<string mnemonic, string kernel, string text, list<Trait> traits = []>
+    : MoeOp<mnemonic, traits # [Pure, KernelOpInterface, ParentOneOf<["ModelOp", "LayerOp"]>]> {
+  let summary = text;
+  let extraClassDeclaration =
+      "static ::moert::Kernel kernel() { return ::moert::Kernel::" # kernel # "; }\n" #
+      "void describe(Description &step);";
+}
+
+def SameXY : AllTypesMatch<["x", "y"]>;
+defvar Weight = FlatSymbolRefAttr;
+
+def EmbedOp : KernelOp<"embed", "Embed", "Each token's row of a table"> {
+  let arguments = (ins Weight:$table, NumberAttr:$scale);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$table `scale` custom<Number>($scale) attr-dict `:` type($y)";
+}
+
+def PickOp : KernelOp<"pick", "Pick", "The rows of the tokens whose logits are wanted"> {
+  let arguments = (ins Floats:$x);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x attr-dict `:` type($x) `->` type($y)";
+}
+
+def ScaleOp : KernelOp<"scale", "Scale", "scale * x", [SameXY]> {
+  let arguments = (ins Floats:$x, NumberAttr:$scale);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `by` custom<Number>($scale) attr-dict `:` type($x)";
+}
+
+def AddOp : KernelOp<"add", "Add", "a + scale * b", [AllTypesMatch<["a", "b", "y"]>]> {
+  let arguments = (ins Floats:$a, Floats:$b, DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$scale);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$a `,` $b (`scale` custom<Number>($scale)^)? attr-dict `:` type($a)";
+}
+
+def RmsNormOp : KernelOp<"rms_norm", "RmsNorm", "Root-mean-square normalisation", [SameXY]> {
+  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $weight `epsilon` custom<Number>($epsilon) attr-dict `:` type($x)";
+}
+
+def AnglesOp : KernelOp<"angles", "Angles", "Cosines and sines of each position, for one head"> {
+  let arguments = (ins NumberAttr:$theta);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "`theta` custom<Number>($theta) attr-dict `:` type($y)";
+}
+
+def RopeOp : KernelOp<"rope", "Rope", "Turns each head by its position's angles", [SameXY]> {
+  let arguments = (ins Floats:$x, Floats:$angles);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $angles attr-dict `:` type($x) `,` type($angles)";
+}
+
+def AppendOp : KernelOp<"append", "Append", "Adds the batch to a KV cache of this op's own",
+                        [AllTypesMatch<["k", "v"]>]> {
+  let arguments = (ins Floats:$k, Floats:$v, CountAttr:$heads, ElementAttr:$element);
+  let results = (outs Cache:$cache);
+  let assemblyFormat = [{
+    $k `,` $v `heads` $heads `as` custom<Keyword>($element) attr-dict `:` type($k)
+  }];
+}
+
+def AttentionOp : KernelOp<"attention", "Attention", "Causal attention over a KV cache",
+                           [AllTypesMatch<["q", "y"]>]> {
+  let arguments = (ins Floats:$q, Cache:$cache, NumberAttr:$scale);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$q `,` $cache `scale` custom<Number>($scale) attr-dict `:` type($q)";
+}
+
+def LinearOp : KernelOp<"linear", "Linear", "The product with a plain matrix"> {
+  let arguments = (ins Floats:$x, Weight:$matrix);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $matrix attr-dict `:` type($x) `->` type($y)";
+}
+
+def RouteOp : KernelOp<"route", "Route", "The top experts, gated by a softmax over their logits"> {
+  let arguments = (ins Floats:$logits, CountAttr:$top);
+  let results = (outs Routes:$routes);
+  let assemblyFormat = "$logits `top` $top attr-dict `:` type($logits)";
+}
+
+def ExpertsOp : KernelOp<"experts", "Experts", "The gated sum of plain GLU experts", [SameXY]> {
+  let arguments = (ins Floats:$x, Routes:$routes, Weight:$gate_up, Weight:$down);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $routes `,` $gate_up `,` $down attr-dict `:` type($x)";
+}
+
+def RotateOp : KernelOp<"rotate", "Rotate", "Rotates each row and rounds it to int8"> {
+  let arguments = (ins Floats:$x);
+  let results = (outs Rotated:$q);
+  let assemblyFormat = "$x attr-dict `:` type($x) `->` type($q)";
+}
+
+def NormRotateOp : KernelOp<"norm_rotate", "NormRotate", "rms_norm and rotate, fused"> {
+  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon);
+  let results = (outs Rotated:$q);
+  let assemblyFormat = [{
+    $x `,` $weight `epsilon` custom<Number>($epsilon) attr-dict `:` type($x) `->` type($q)
+  }];
+}
+
+def UnrotateOp : KernelOp<"unrotate", "Unrotate", "Undoes the rotation, and drops its padding"> {
+  let arguments = (ins Floats:$x);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x attr-dict `:` type($x) `->` type($y)";
+}
+
+def PackedLinearOp : KernelOp<"packed_linear", "PackedLinear", "The product with a packed matrix"> {
+  let arguments = (ins Rotated:$q, Weight:$matrix);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$q `,` $matrix attr-dict `:` type($q) `->` type($y)";
+}
+
+def RefineLogitsOp : KernelOp<"refine_logits", "RefineLogits",
+                              "Adds the residual to logits within a margin of the largest",
+                              [SameXY]> {
+  let arguments = (ins Rotated:$q, Floats:$x, Weight:$residual, NumberAttr:$margin);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $q `,` $x `,` $residual `margin` custom<Number>($margin) attr-dict `:` type($q) `,` type($x)
+  }];
+}
+
+def PinnedGluOp : KernelOp<"pinned_glu", "PinnedGlu", "The neurons that stay in floats", [SameXY]> {
+  let arguments = (ins Floats:$x, Routes:$routes, Weight:$pinned);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $routes `,` $pinned attr-dict `:` type($x)";
+}
+
+def SplitRouteOp : KernelOp<"split_route", "SplitRoute",
+                            "Runs the base of gate and up, and selects the critical neurons"> {
+  let arguments = (ins Rotated:$q, Routes:$routes, Weight:$scales, Weight:$gate_up,
+                       NumberAttr:$threshold);
+  let results = (outs Products:$au, Critical:$critical, Neurons:$h);
+  let assemblyFormat = [{
+    $q `,` $routes `,` $scales `,` $gate_up `threshold` custom<Number>($threshold)
+    attr-dict `:` type($q)
+  }];
+}
+
+def ResidualGluOp : KernelOp<"residual_glu", "ResidualGlu",
+                             "Corrects the critical neurons, and runs the residual of their down"> {
+  let description = "`share` is how many neurons the cost model expects to be critical.";
+  let arguments = (ins Rotated:$q, Routes:$routes, Products:$au, Critical:$critical,
+                       Weight:$scales, Weight:$residual, NumberAttr:$share);
+  let results = (outs Neurons:$h, Floats:$y);
+  let assemblyFormat = [{
+    $q `,` $routes `,` $au `,` $critical `,` $scales `,` $residual
+    `share` custom<Number>($share) attr-dict `:` type($q) `->` type($y)
+  }];
+}
+
+def BaseDownOp : KernelOp<"base_down", "BaseDown", "Neurons through the base of down"> {
+  let arguments = (ins Neurons:$h, Routes:$routes, Weight:$down);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$h `,` $routes `,` $down attr-dict `:` type($y)";
+}
+
+class WholeExpertsOp<string mnemonic, string kernel, string text, dag more, string moreFormat>
+    : KernelOp<mnemonic, kernel, text> {
+  let arguments = !con((ins Rotated:$q, Routes:$routes, Weight:$scales, Weight:$gate_up,
+                            Weight:$down, Weight:$residual), more);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$q `,` $routes `,` $scales `,` $gate_up `,` $down `,` $residual " #
+                       moreFormat # " attr-dict `:` type($q) `->` type($y)";
+}
+
+def SplitExpertsOp : WholeExpertsOp<"split_experts", "SplitExperts",
+                                    "split_route, residual_glu and both base_down, fused",
+                                    (ins NumberAttr:$threshold, NumberAttr:$share),
+                                    "`threshold` custom<Number>($threshold) " #
+                                    "`share` custom<Number>($share)">;
+
+def RefinedExpertsOp : WholeExpertsOp<"refined_experts", "RefinedExperts",
+                                      "Base plus residual for every neuron", (ins), "">;

@@ -1,0 +1,118 @@
+// The `plan` dialect: where and when a model's steps run. It mirrors runtime/plan/Plan.fbs.
+include "Attributes.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def PlanDialect : Dialect {
+  let name = "plan";
+  let summary = "Lanes, buffers and the order of work";
+  let cppNamespace = "::moec::plan";
+  let useDefaultTypePrinterParser = 1;
+  let usePropertiesForAttributes = 0; // Halves the generated code.
+}
+
+def Token : TypeDef<PlanDialect, "Token"> {
+  let mnemonic = "token";
+  let summary = "the end of a subgraph";
+}
+
+class PlanOp<string mnemonic, list<Trait> traits = []> : Op<PlanDialect, mnemonic, traits>;
+class TopOp<string mnemonic, list<Trait> traits = []>
+    : PlanOp<mnemonic, traits # [HasParent<"::mlir::ModuleOp">]>;
+defvar ListOfOps = [SingleBlock, NoTerminator, NoRegionArguments];
+
+def TargetOp : TopOp<"target"> {
+  let summary = "The machine and the limits that the model was placed for";
+  let arguments = (ins StrAttr:$hardware, BytesAttr:$host_bytes, BytesAttr:$gpu_bytes,
+                       CountAttr:$context, CountAttr:$sequences, CountAttr:$prefill_tokens,
+                       CountAttr:$prefill_outputs, NumberAttr:$tokens_per_s);
+  let assemblyFormat = [{
+    $hardware `host_bytes` $host_bytes `gpu_bytes` $gpu_bytes `context` $context
+    `sequences` $sequences `prefill_tokens` $prefill_tokens `prefill_outputs` $prefill_outputs
+    `tokens_per_s` $tokens_per_s attr-dict
+  }];
+}
+
+def DecisionOp : TopOp<"decision"> {
+  let summary = "Why a part of the model went where it did";
+  let arguments = (ins StrAttr:$subject, LaneAttr:$lane, StrAttr:$format, BytesAttr:$weight_bytes,
+                       StrAttr:$reason);
+  let assemblyFormat = [{
+    $subject `on` custom<Keyword>($lane) `as` $format `bytes` $weight_bytes `because` $reason
+    attr-dict
+  }];
+}
+
+def ModelOp : TopOp<"model"> {
+  let summary = "What the runtime knows of the model besides its steps";
+  let arguments = (ins CountAttr:$vocabulary, DenseI32ArrayAttr:$end_tokens,
+                       BytesAttr:$weights_file_bytes);
+  let assemblyFormat = [{
+    `vocabulary` $vocabulary `end_tokens` $end_tokens `weights_file_bytes` $weights_file_bytes
+    attr-dict
+  }];
+}
+
+def BufferOp : TopOp<"buffer", [Symbol]> {
+  let summary = "A weight, a KV cache or one activation";
+  let description = "A weight on the GPU has a symbol of its own, and the weight's name as `of`.";
+  let arguments = (ins SymbolNameAttr:$sym_name, SpaceAttr:$space, BytesAttr:$bytes,
+                       OptionalAttr<BytesAttr>:$offset, OptionalAttr<StrAttr>:$weight);
+  let assemblyFormat = [{
+    $sym_name custom<Keyword>($space) `bytes` $bytes (`at` $offset^)? (`of` $weight^)? attr-dict
+  }];
+}
+
+def ProgramOp : TopOp<"program", ListOfOps # [IsolatedFromAbove,
+                                              DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "One phase; it starts with both lanes idle and ends when both have";
+  let arguments = (ins PhaseAttr:$phase, CountAttr:$tokens, CountAttr:$outputs,
+                       FlatSymbolRefAttr:$logits);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    custom<Keyword>($phase) `tokens` $tokens `outputs` $outputs `logits` $logits
+    attr-dict-with-keyword $region
+  }];
+}
+
+def SubgraphOp : PlanOp<"subgraph", ListOfOps # [HasParent<"ProgramOp">]> {
+  let summary = "Stages that one lane runs in order, after at most one wait";
+  let description = [{
+    A token must be defined before it is used, so a program's order is a valid schedule and no
+    waits can form a cycle.
+  }];
+  let arguments = (ins StrAttr:$label, LaneAttr:$lane, Optional<Token>:$after);
+  let results = (outs Token:$done);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $label `on` custom<Keyword>($lane) (`after` $after^)? attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    /// A launch that is outside any plan.stage is a stage of its own.
+    std::vector<::llvm::SmallVector<LaunchOp, 2>> stages();
+    std::vector<LaunchOp> launches();
+  }];
+  let hasVerifier = 1;
+}
+
+def StageOp : PlanOp<"stage", ListOfOps # [HasParent<"SubgraphOp">]> {
+  let summary = "Launches that may run at the same time";
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def LaunchOp : PlanOp<"launch", [ParentOneOf<["SubgraphOp", "StageOp"]>,
+                                 DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "A kernel on buffers, with the effects that its signature gives";
+  let arguments = (ins KernelAttr:$kernel, FlatSymbolRefArrayAttr:$buffers,
+                       DictionaryAttr:$constants);
+  let assemblyFormat = "custom<Keyword>($kernel) $buffers custom<Constants>($constants) attr-dict";
+  let builders = [OpBuilder<(ins "::moert::Kernel":$kernel, "const ::moert::ParamsT &":$params,
+                                 "::llvm::ArrayRef<::mlir::Attribute>":$buffers)>];
+  let extraClassDeclaration = [{
+    ::moert::ParamsT params();
+    std::vector<BufferUse> uses();
+  }];
+  let hasVerifier = 1;
+}

@@ -1,0 +1,257 @@
+// The constants and weights of each kernel op. Its sizes and effects follow from the signature.
+#include "moec/Dialect/Moe.h"
+#include "moec/Dialect/OpError.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace moec::moe {
+
+/// A step while its op describes it.
+class Description : public moert::ParamsT {
+public:
+  Description(Operation *op, const Scope &scope) : op(op), scope(scope) {}
+
+  WeightOp find(StringRef symbol) const {
+    auto weight = scope.symbols.lookup<WeightOp>(symbol);
+    if (!weight)
+      throw OpError(op, "uses @{}, which no moe.weight declares", symbol.str());
+    return weight;
+  }
+
+  /// The size that a weight has along an axis, where nothing else gives it.
+  uint32_t extent(StringRef symbol, size_t axis) const {
+    const ArrayRef<int64_t> shape = find(symbol).getShape();
+    return shape[std::min(axis, shape.size() - 1)];
+  }
+
+  /// Takes the kernel's next weight.
+  WeightOp use(StringRef symbol, Form form, ArrayRef<int64_t> shape) {
+    WeightOp weight = find(symbol);
+    if (weight.getForm() != form)
+      throw OpError(op, "needs @{} in the form {}, not {}", symbol.str(), keywordOf(form),
+                    keywordOf(weight.getForm()));
+    if (weight.getShape() != shape)
+      throw OpError(op, "needs @{} of shape {}, not {}", symbol.str(), shape.vec(),
+                    weight.getShape().vec());
+    return weights.emplace_back(weight);
+  }
+
+  void usePlain(StringRef symbol, ArrayRef<int64_t> shape) {
+    element = use(symbol, Form::Plain, shape).getElement();
+    if (element != weights.front().getElement())
+      throw OpError(op, "needs weights of one element type");
+  }
+
+  /// Takes one of the weights of split experts, once `experts` is known.
+  WeightOp useSplit(StringRef symbol, Form form) {
+    neurons = extent(symbol, 1);
+    WeightOp weight = use(symbol, form, {experts, neurons, width});
+    if (weight.getFromAttr() != weights.front().getFromAttr() ||
+        weight.getShape() != weights.front().getShape())
+      throw OpError(op, "needs weights that come from the same tensors");
+    return weight;
+  }
+
+  template <class RowValue>
+  void rowsOf(RowValue value) {
+    rows = value.getType().getRows();
+    width = value.getType().getWidth();
+  }
+
+  void routedBy(Value routes) {
+    auto route = routes.getDefiningOp<RouteOp>();
+    experts = route.getLogits().getType().getWidth();
+    top = route.getTop();
+  }
+
+  template <class NormOp>
+  void normalise(NormOp norm) {
+    rowsOf(norm.getX());
+    epsilon = within("epsilon", norm.getEpsilon(), 0, kLargest);
+    use(norm.getWeight(), Form::Float, {width});
+  }
+
+  template <class ExpertsOp>
+  void wholeExperts(ExpertsOp whole) {
+    rowsOf(whole.getQ());
+    routedBy(whole.getRoutes());
+    useSplit(whole.getScales(), Form::ExpertScales);
+    useSplit(whole.getGateUp(), Form::ExpertGateUp);
+    useSplit(whole.getDown(), Form::ExpertDown);
+    useSplit(whole.getResidual(), Form::ExpertResidual);
+  }
+
+  void cacheOf(AppendOp append) {
+    element = append.getElement();
+    kvHeads = append.getHeads();
+    headSize = append.getK().getType().getWidth() / kvHeads;
+    context = scope.context;
+    sequences = scope.sequences;
+  }
+
+  float within(const char *name, float value, float low, float high) const {
+    if (value < low || value > high || std::isnan(value))
+      throw OpError(op, "needs {} from {} to {}, not {}", name, low, high, value);
+    return value;
+  }
+  void scaleBy(float value) { scale = within("a scale", value, -kLargest, kLargest); }
+  void thresholdAt(float value) { threshold = within("a threshold", value, -kEndless, kEndless); }
+  void expectCritical(float share) { criticalShare = within("a share", share, 0, 1); }
+
+  static constexpr float kLargest = std::numeric_limits<float>::max();
+  static constexpr float kEndless = std::numeric_limits<float>::infinity();
+
+  double criticalShare = 0;
+  SmallVector<WeightOp, 4> weights;
+
+private:
+  Operation *op;
+  const Scope &scope;
+};
+
+void EmbedOp::describe(Description &step) {
+  step.rowsOf(getY());
+  step.outputs = std::max(step.extent(getTable(), 0),
+                          getOperation()->getParentOfType<ModelOp>().getVocabulary());
+  step.scaleBy(getScale());
+  step.usePlain(getTable(), {step.outputs, step.width});
+}
+
+void PickOp::describe(Description &step) { step.rowsOf(getY()); }
+
+void ScaleOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.scaleBy(getScale());
+}
+
+void AddOp::describe(Description &step) {
+  step.rowsOf(getA());
+  step.scaleBy(getScale());
+}
+
+void RmsNormOp::describe(Description &step) { step.normalise(*this); }
+
+void AnglesOp::describe(Description &step) {
+  step.headSize = getType().getWidth();
+  step.theta = step.within("theta", getTheta(), 1, Description::kLargest);
+}
+
+void RopeOp::describe(Description &step) {
+  step.rows = getType().getRows();
+  step.headSize = getAngles().getType().getWidth();
+  step.heads = getType().getWidth() / std::max(step.headSize, 1U);
+}
+
+void AppendOp::describe(Description &step) { step.cacheOf(*this); }
+
+void AttentionOp::describe(Description &step) {
+  step.cacheOf(getCache().getDefiningOp<AppendOp>());
+  step.heads = getType().getWidth() / std::max(step.headSize, 1U);
+  step.scaleBy(getScale());
+}
+
+void LinearOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.outputs = getType().getWidth();
+  step.usePlain(getMatrix(), {step.outputs, step.width});
+}
+
+void RouteOp::describe(Description &step) {
+  step.rows = getLogits().getType().getRows();
+  step.routedBy(getRoutes());
+}
+
+void ExpertsOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.routedBy(getRoutes());
+  step.neurons = step.extent(getDown(), 2);
+  step.usePlain(getGateUp(), {step.experts, int64_t{2} * step.neurons, step.width});
+  step.usePlain(getDown(), {step.experts, step.width, step.neurons});
+}
+
+void RotateOp::describe(Description &step) { step.rowsOf(getQ()); }
+
+void NormRotateOp::describe(Description &step) {
+  step.normalise(*this);
+  step.rowsOf(getQ());
+}
+
+void UnrotateOp::describe(Description &step) { step.rowsOf(getY()); }
+
+void PackedLinearOp::describe(Description &step) {
+  step.rowsOf(getQ());
+  step.outputs = getType().getWidth();
+  const bool base = step.find(getMatrix()).getForm() == Form::Base;
+  step.code = base ? moert::Code::Base3 : moert::Code::Uniform6;
+  step.use(getMatrix(), base ? Form::Base : Form::Uniform6, {step.outputs, step.width});
+}
+
+void RefineLogitsOp::describe(Description &step) {
+  step.rowsOf(getQ());
+  step.outputs = getType().getWidth();
+  step.threshold = step.within("a margin", getMargin(), 0, Description::kEndless);
+  step.use(getResidual(), Form::Residual, {step.outputs, step.width});
+}
+
+void PinnedGluOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.routedBy(getRoutes());
+  step.neurons = step.useSplit(getPinned(), Form::ExpertPinned).getPinned().value_or(0);
+}
+
+void SplitRouteOp::describe(Description &step) {
+  step.rowsOf(getQ());
+  step.routedBy(getRoutes());
+  step.thresholdAt(getThreshold());
+  step.useSplit(getScales(), Form::ExpertScales);
+  step.useSplit(getGateUp(), Form::ExpertGateUp);
+}
+
+void ResidualGluOp::describe(Description &step) {
+  step.rowsOf(getQ());
+  step.routedBy(getRoutes());
+  step.expectCritical(getShare());
+  step.useSplit(getScales(), Form::ExpertScales);
+  step.useSplit(getResidual(), Form::ExpertResidual);
+}
+
+void BaseDownOp::describe(Description &step) {
+  step.rows = getType().getRows();
+  step.width = step.extent(getDown(), 2);
+  step.routedBy(getRoutes());
+  step.useSplit(getDown(), Form::ExpertDown);
+}
+
+void SplitExpertsOp::describe(Description &step) {
+  step.wholeExperts(*this);
+  step.thresholdAt(getThreshold());
+  step.expectCritical(getShare());
+}
+
+void RefinedExpertsOp::describe(Description &step) { step.wholeExperts(*this); }
+
+Step Scope::stepOf(KernelOp op) const {
+  Description description(op, *this);
+  op.describe(description);
+
+  Step step{op.kernel(), static_cast<moert::ParamsT &>(description), description.criticalShare, {}};
+  unsigned operands = 0;
+  unsigned results = 0;
+  unsigned weights = 0;
+  for (const moert::Operand &operand : moert::signature(step.kernel, step.params)) {
+    Binding &binding = step.bindings.emplace_back(Binding{operand, {}, {}});
+    if (operand.access == moert::Access::Weight)
+      binding.weight = description.weights[weights++];
+    else if (!moert::writes(operand.access))
+      binding.value = op->getOperand(operands++);
+    else if (operand.access != moert::Access::Workspace)
+      binding.value = op->getResult(results++);
+  }
+  return step;
+}
+
+} // namespace moec::moe

@@ -1,0 +1,149 @@
+// Holds a module and its context, runs passes on it, and turns their diagnostics into exceptions.
+#include "moec/IR/ModelIR.h"
+
+#include "moec/Dialect/Moe.h"
+#include "moec/Emit/Emit.h"
+#include "moec/Import/Import.h"
+#include "moec/Transforms/Passes.h"
+#include "runtime/system/Error.h"
+
+#include <llvm/Support/SourceMgr.h>
+#include <mlir/IR/Verifier.h>
+#include <mlir/Parser/Parser.h>
+#include <mlir/Pass/PassManager.h>
+
+using namespace mlir;
+
+namespace moec {
+namespace {
+
+std::shared_ptr<MLIRContext> newContext() {
+  DialectRegistry registry;
+  registerDialects(registry);
+  auto context = std::make_shared<MLIRContext>(registry, MLIRContext::Threading::DISABLED);
+  context->loadAllAvailableDialects();
+  context->printOpOnDiagnostic(false);
+  return context;
+}
+
+std::string prefixOf(Location location) {
+  const auto place = dyn_cast<FileLineColLoc>(location);
+  if (!place)
+    return "";
+  const std::string file = place.getFilename().str();
+  return place.getLine() == 0 ? file + ": "
+                              : fmt::format("{}:{}:{}: ", file, place.getLine(), place.getColumn());
+}
+
+/// Throws the first diagnostic of `work` if it fails.
+void check(MLIRContext *context, function_ref<LogicalResult()> work) {
+  std::string first;
+  const ScopedDiagnosticHandler handler(context, [&](Diagnostic &diagnostic) {
+    if (first.empty())
+      first = prefixOf(diagnostic.getLocation()) + diagnostic.str();
+  });
+  if (failed(work()))
+    throw moert::Error("{}", first);
+}
+
+void runPasses(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
+  PassManager manager(module->getName());
+  addPasses(manager);
+  check(module.getContext(), [&] { return manager.run(module); });
+}
+
+/// Without the enclosing `module`, which the parser supplies.
+std::string textOf(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  for (Operation &op : *module.getBody()) {
+    op.print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
+    stream << '\n';
+  }
+  return text;
+}
+
+} // namespace
+
+struct ModelIR::State {
+  std::shared_ptr<MLIRContext> context = newContext();
+  OwningOpRef<ModuleOp> module{};
+};
+
+ModelIR::ModelIR(std::unique_ptr<State> state) : state(std::move(state)) {}
+ModelIR::ModelIR(ModelIR &&) noexcept = default;
+ModelIR &ModelIR::operator=(ModelIR &&) noexcept = default;
+ModelIR::~ModelIR() = default;
+
+ModelIR ModelIR::import(const Checkpoint &checkpoint) {
+  auto state = std::make_unique<State>();
+  state->module = ModuleOp::create(UnknownLoc::get(state->context.get()));
+  importModel(checkpoint, *state->module);
+  check(state->context.get(), [&] { return verify(*state->module); });
+  moec::checkTensors(checkpoint, *state->module);
+  return ModelIR(std::move(state));
+}
+
+ModelIR ModelIR::parse(const std::filesystem::path &file) {
+  auto text = llvm::MemoryBuffer::getFile(file.string());
+  if (!text)
+    throw moert::Error("{}: cannot read it: {}", file.string(), text.getError().message());
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(*text), {});
+
+  auto state = std::make_unique<State>();
+  check(state->context.get(), [&] {
+    state->module = parseSourceFile<ModuleOp>(sources, state->context.get());
+    return success(static_cast<bool>(state->module));
+  });
+  // A layer that an edit bypassed must not be calibrated or stored.
+  moe::onlyModel(*state->module).eraseDeadOps();
+  return ModelIR(std::move(state));
+}
+
+ModelIR ModelIR::clone() const {
+  return ModelIR(std::make_unique<State>(state->context, state->module->clone()));
+}
+
+void ModelIR::checkTensors(const Checkpoint &checkpoint) const {
+  moec::checkTensors(checkpoint, *state->module);
+}
+
+void ModelIR::split(const SplitOptions &options) {
+  runPasses(*state->module, [&](OpPassManager &manager) { addSplit(manager, options); });
+}
+
+bool ModelIR::isSplit() const {
+  return llvm::any_of(weights(), [](const Weight &weight) {
+    return weight.form != Form::Plain && weight.form != Form::Float;
+  });
+}
+
+std::vector<Weight> ModelIR::weights() const { return moe::layOutWeights(*state->module); }
+
+void ModelIR::setThreshold(const std::string &gateUpTensor, float threshold) {
+  const SymbolTable symbols(*state->module);
+  bool found = false;
+  const auto set = [&](auto op) {
+    if (op && symbols.lookup<moe::WeightOp>(op.getGateUp()).tensors().front() == gateUpTensor) {
+      op.setThreshold(threshold);
+      found = true;
+    }
+  };
+  for (Operation *op : moe::onlyModel(*state->module).kernels()) {
+    set(dyn_cast<moe::SplitRouteOp>(op));
+    set(dyn_cast<moe::SplitExpertsOp>(op));
+  }
+  if (!found)
+    throw moert::Error("no split experts come from tensor {}", gateUpTensor);
+}
+
+std::string ModelIR::print() const { return textOf(*state->module); }
+
+ModelIR::Lowered ModelIR::lower(const Target &target) const {
+  const OwningOpRef<ModuleOp> module = state->module->clone();
+  runPasses(*module, [&](OpPassManager &manager) { addLowering(manager, target); });
+  return {emitPlan(*module), textOf(*module)};
+}
+
+} // namespace moec

@@ -1,0 +1,46 @@
+// Chooses a checkpoint's importer, and holds the checkpoint to a model's weights.
+#include "moec/Import/Import.h"
+
+#include "lib/Import/Families.h"
+#include "runtime/system/Error.h"
+
+#include <fmt/ranges.h>
+
+using namespace mlir;
+
+namespace moec {
+
+void importModel(const Checkpoint &checkpoint, ModuleOp module) {
+  Config config(checkpoint);
+  const std::string architecture = config.architecture();
+  module->setLoc(FileLineColLoc::get(module.getContext(), config.file(), 0, 0));
+
+  std::vector<std::string_view> supported;
+  for (const Family &family : kFamilies) {
+    if (architecture == family.architecture || architecture == family.modelType) {
+      ModelBuilder builder(checkpoint, module);
+      family.import(config, builder);
+      return;
+    }
+    supported.push_back(family.architecture);
+  }
+  throw moert::Error("{}: unknown architecture {}; those supported are {}", config.file(),
+                     architecture, fmt::join(supported, ", "));
+}
+
+void checkTensors(const Checkpoint &checkpoint, ModuleOp module) {
+  const SymbolTable symbols(module);
+  for (const Weight &used : moe::layOutWeights(module)) {
+    auto weight = symbols.lookup<moe::WeightOp>(used.name);
+    for (const auto &[name, shape] : llvm::zip(used.tensors, weight.tensorShapes())) {
+      const Tensor &tensor = checkpoint.tensor(name);
+      if (tensor.shape != shape || tensor.element != weight.getElement())
+        throw moert::Error("{}: tensor {} is {} {}, but the model needs {} {}; check that "
+                           "config.json, and any edited IR, belong to these weights",
+                           tensor.file.string(), name, keywordOf(tensor.element), tensor.shape,
+                           keywordOf(weight.getElement()), shape);
+    }
+  }
+}
+
+} // namespace moec

@@ -1,0 +1,32 @@
+// Predicts how long ops take in one decode step, on two lanes that work at the same time.
+#pragma once
+
+#include "moec/Dialect/Moe.h"
+
+namespace moec {
+
+struct PlacedOp {
+  mlir::Operation *op;
+  moert::Lane lane;
+};
+
+class Timeline {
+public:
+  /// For a batch of one token a sequence, each of which attends to `depth` positions.
+  Timeline(moe::ModelOp model, const moe::Scope &scope, const Target &target, double depth);
+
+  /// Runs the ops in order. What they read from others is taken to be on their lane already.
+  double microseconds(llvm::ArrayRef<PlacedOp> ops) const;
+
+  /// Handing one value to the other lane.
+  double crossingMicroseconds(mlir::Value value) const;
+
+private:
+  const Hardware &hardware;
+  mlir::Value logits;
+  /// Indexed by lane.
+  llvm::DenseMap<mlir::Operation *, std::array<double, 2>> durations;
+  llvm::DenseMap<mlir::Value, double> copies;
+};
+
+} // namespace moec
