@@ -104,7 +104,7 @@ void HandshakeGraph::cancel() noexcept {
   release(flags.cpu.cancelledRun, run);
   try {
     drain();
-  } catch (const Error &) {
+  } catch (const Error &) { // NOLINT(bugprone-empty-catch)
     // Whatever ended the run is the error to report, and this one only follows from it.
   }
 }

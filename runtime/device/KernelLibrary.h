@@ -15,7 +15,7 @@ inline constexpr size_t kMaxSharedBytes = 48 * 1024;
 struct KernelCall {
   const char *name;
   /// A __global__ function, or a sim::Entry.
-  const void *entry;
+  void *entry;
   unsigned blocks, threads, sharedBytes;
   std::variant<Launch, HandshakeArgs> argument;
 

@@ -10,7 +10,7 @@ cudaGraphNode_t addKernel(cudaGraph_t graph, const KernelCall &call,
                           const std::vector<cudaGraphNode_t> &after) {
   void *arguments[] = {const_cast<void *>(call.argumentAddress())};
   cudaKernelNodeParams params{};
-  params.func = const_cast<void *>(call.entry);
+  params.func = call.entry;
   params.gridDim = dim3(call.blocks);
   params.blockDim = dim3(call.threads);
   params.sharedMemBytes = call.sharedBytes;

@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(K::kThreads)
 }
 
 template <class K>
-const void *entryOf() {
-  return reinterpret_cast<const void *>(&entry<K>);
+void *entryOf() {
+  return reinterpret_cast<void *>(&entry<K>);
 }
 
 MOE_DEVICE unsigned threadIndex() { return threadIdx.x; }

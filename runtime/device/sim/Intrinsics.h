@@ -17,11 +17,11 @@
 namespace moert::sim {
 
 template <class K>
-const void *entryOf() {
+void *entryOf() {
   const Entry entry = [](const void *args) {
     K::main(*static_cast<const typename K::Args *>(args));
   };
-  return reinterpret_cast<const void *>(entry);
+  return reinterpret_cast<void *>(entry);
 }
 
 MOE_DEVICE void syncBlock() { suspend(Stop::BlockBarrier); }

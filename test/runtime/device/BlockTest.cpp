@@ -27,8 +27,8 @@ protected:
     Results results{};
     Launch launch;
     launch.operands[0] = reinterpret_cast<std::byte *>(results.data());
-    const KernelCall call{
-        "test", reinterpret_cast<const void *>(entry), 1, kThreads, sizeof(Results), launch};
+    const KernelCall call{"test", reinterpret_cast<void *>(entry), 1, kThreads, sizeof(Results),
+                          launch};
     block.start(call, 0, seed);
     EXPECT_TRUE(block.resume());
     return results;

@@ -8,3 +8,5 @@ target_compile_options(plan_tests PRIVATE -O1)
 target_link_libraries(plan_tests PRIVATE moert_executor GTest::gtest_main GTest::gmock)
 
 install(TARGETS device_tests plan_tests RUNTIME_DEPENDENCY_SET libraries)
+install(PROGRAMS ${PROJECT_SOURCE_DIR}/scripts/gpu-check TYPE BIN)
+install(FILES ${PROJECT_SOURCE_DIR}/test/python/random_checkpoint.py DESTINATION test/python)

@@ -4,6 +4,7 @@
 // down the number of orders that are tried and the length of the prompt.
 #include "runtime/executor/Executor.h"
 #include "runtime/plan/Folder.h"
+#include "runtime/plan/Signature.h"
 #include "test/runtime/device/Devices.h"
 #include "test/runtime/device/Replay.h"
 
@@ -121,25 +122,27 @@ TEST_P(PlanOnDevice, GivesTheSameBitsInAnyOrder) {
         << "seed " << seed;
 }
 
+/// Steps of the CPU lane are replayed too, since another plan may put them on the GPU.
 TEST_P(PlanOnDevice, MatchesTheCpuStepByStep) {
   constexpr double kMostError = 1e-3, kMostTies = 1e-3;
-  std::set<const StepT *> onGpu, seen;
+  std::set<const StepT *> unseen;
   for (const Phase phase : kPhases)
     std::ranges::copy(stepsOn(programOf(plan, phase), Lane::Gpu),
-                      std::inserter(onGpu, onGpu.end()));
-  ASSERT_FALSE(onGpu.empty());
+                      std::inserter(unseen, unseen.end()));
+  ASSERT_FALSE(unseen.empty());
 
   Replay replay(openDevice(GetParam(), {}));
   const auto observe = [&](const StepT &step, const Launch &launch,
                            const std::function<void()> &run) {
-    if (!onGpu.contains(&step))
-      return run();
-    seen.insert(&step);
-    replay.step(launch, run);
+    unseen.erase(&step);
+    if (runsOn(step.kernel, Lane::Gpu))
+      replay.step(launch, run);
+    else
+      run();
   };
   converse({.device = DeviceKind::Cpu, .observer = observe});
 
-  EXPECT_EQ(seen.size(), onGpu.size());
+  EXPECT_TRUE(unseen.empty());
   for (const auto &[kernel, error] : replay.errors) {
     fmt::print("{:<14}{:.1e}\n", EnumNameKernel(kernel), error);
     EXPECT_LE(error, kMostError) << EnumNameKernel(kernel);

@@ -82,7 +82,7 @@ void checkRotated(const Blob &q, size_t offset, const Int8Row &expected) {
   const size_t width = expected.integers.size();
   int sum = 0;
   for (size_t i = 0; i < width; ++i) {
-    const int integer = read<std::int8_t>(q, offset + i);
+    const auto integer = read<std::int8_t>(q, offset + i);
     ASSERT_NEAR(integer, expected.unrounded[i], expected.isTie(i) ? 0.51 : 0.5) << "element " << i;
     sum += integer;
   }
