@@ -1,0 +1,69 @@
+"""A plan for a GPU agrees with the same plan on the CPU, on the simulator and on any real GPU."""
+
+import pytest
+
+from commands import attempt, run, run_json
+
+# A tiny model is worth a GPU only beside a CPU this slow.
+GPU = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8", "--set", "cpu.bandwidth_gbs=0.01"
+PLANS = {
+    "hybrid": GPU,
+    "unfused-batch": (*GPU, "--no-fusion", "--max-batch", 3, "--context", 100),
+    "exact": (*GPU, "--quality", "exact"),
+}
+NO_USABLE_GPU = "has no CUDA", "no NVIDIA driver", "failed to find a GPU", "failed to load a kernel"
+
+
+@pytest.fixture
+def hybrid(tiny_checkpoint, compile_model):
+    return compile_model(tiny_checkpoint, *GPU)
+
+
+@pytest.fixture(params=["sim", "cuda"])
+def device(request, hybrid):
+    result = attempt("moert", "run", hybrid, "--prompt", "a", "-n", 1, "--device", request.param)
+    if any(reason in result.stderr for reason in NO_USABLE_GPU):
+        pytest.skip(result.stderr.strip())
+    return request.param
+
+
+def check_plan(folder, test):
+    result = attempt("env", f"MOEC_TEST_MODEL={folder}", "plan_tests", f"--gtest_filter=*.{test}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "[  PASSED  ] 1 test." in result.stdout
+
+
+@pytest.fixture(params=PLANS)
+def plan(request, tiny_checkpoint, compile_model):
+    return compile_model(tiny_checkpoint, *PLANS[request.param])
+
+
+def test_bases_go_to_the_gpu_and_residuals_to_the_cpu(hybrid):
+    check_plan(hybrid, "IsHybrid")
+
+
+def test_any_order_gives_the_same_bits(plan, device):
+    check_plan(plan, f"GivesTheSameBitsInAnyOrder/{device}")
+
+
+def test_each_step_matches_the_cpu_given_its_inputs(plan, device):
+    check_plan(plan, f"MatchesTheCpuStepByStep/{device}")
+
+
+def test_deleting_any_one_wait_is_caught(plan):
+    check_plan(plan, "TheSimulatorCatchesEachDeletedWait")
+
+
+def test_running_freely_is_as_close_to_exact_as_the_cpu(hybrid, tiny_exact, prose_file, device):
+    def kl(on):
+        flags = "--text", prose_file, "--context", 128, "--windows", 4, "--device", on, "--json"
+        return run_json("moert", "eval", hybrid, "--reference", tiny_exact, *flags)["kl"]
+
+    on_cpu = kl("cpu")
+    assert on_cpu > 0
+    assert kl(device) == pytest.approx(on_cpu, rel=0.1)
+
+
+def test_the_gpu_check_passes_on_the_simulator(pytestconfig):
+    result = run(pytestconfig.rootpath / "scripts/gpu-check", "--device", "sim")
+    assert "every check passed on sim" in result.stdout
