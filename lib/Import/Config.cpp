@@ -31,6 +31,8 @@ bool isHarmless(std::string_view key) {
          std::ranges::any_of(kSuffixes, [&](auto suffix) { return key.ends_with(suffix); });
 }
 
+bool isSwitchedOff(const Json &value) { return value == false || value == 0 || value.empty(); }
+
 bool isWithin(const Json &value, std::int64_t low) {
   return value.is_number_integer() && value >= low && value <= INT32_MAX;
 }
@@ -134,7 +136,7 @@ double Config::ropeTheta(double otherwise) {
 
 void Config::requireAllUnderstood() const {
   for (const auto &[key, value] : values)
-    if (!understood.contains(key) && !isHarmless(key) && *value != false && *value != 0)
+    if (!understood.contains(key) && !isHarmless(key) && !isSwitchedOff(*value))
       refuse(key, "which is not supported for this architecture; remove the key if it does not "
                   "change what the model computes");
 }

@@ -142,15 +142,15 @@ public:
   Placer(ModuleOp module, const Target &given)
       : model(onlyModel(module)), target(withLimits(given, model)),
         scope(module, target.context, target.sequences), capacity(gpuCapacity(target.hardware)),
-        depth(std::max(target.context / 2, 1U)), timeline(model, scope, target, depth),
-        builder(model) {
+        depth(std::max(target.context / 2, 1U)),
+        timeline(model, scope, target, depth, /*fused=*/true), builder(model) {
     for (Part &part : partsOf(model))
       weigh(std::move(part));
   }
 
   void run() {
     choose();
-    const Timeline fresh(model, scope, target, std::min(kPredictionDepth, depth));
+    const Timeline fresh(model, scope, target, std::min(kPredictionDepth, depth), target.fuse);
     builder.create<plan::TargetOp>(
         model.getLoc(), target.hardware.name, hostCapacity(target.hardware), capacity,
         target.context, target.sequences, target.prefillTokens, target.prefillOutputs,
@@ -330,6 +330,7 @@ private:
   Bytes capacity;
   /// The mean position of a conversation that fills the context.
   uint32_t depth;
+  /// Always with fusion: if turning that off moved an op, it would change the answer.
   Timeline timeline;
   OpBuilder builder;
   std::vector<Choice> choices;

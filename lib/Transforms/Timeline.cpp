@@ -19,7 +19,8 @@ constexpr auto kGpu = static_cast<size_t>(Lane::Gpu);
 
 } // namespace
 
-Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, double depth)
+Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, double depth,
+                   bool fused)
     : hardware(target.hardware), logits(model.logits()) {
   const auto duration = [&](const Step &step, const Processor &processor) {
     const moert::Load load{static_cast<double>(target.sequences), depth, step.criticalShare,
@@ -33,7 +34,7 @@ Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, doub
       if (binding.value && binding.rows)
         copies[binding.value] = copyMicroseconds(hardware, binding.bytes * target.sequences);
   }
-  if (!target.fuse)
+  if (!fused)
     return;
 
   // A chain whose base is on the CPU will be one kernel, which reads the base of down only once.

@@ -13,7 +13,8 @@ struct PlacedOp {
 class Timeline {
 public:
   /// For a batch of one token a sequence, each of which attends to `depth` positions.
-  Timeline(moe::ModelOp model, const moe::Scope &scope, const Target &target, double depth);
+  Timeline(moe::ModelOp model, const moe::Scope &scope, const Target &target, double depth,
+           bool fused);
 
   /// Runs the ops in order. What they read from others is taken to be on their lane already.
   double microseconds(llvm::ArrayRef<PlacedOp> ops) const;
