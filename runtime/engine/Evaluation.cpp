@@ -50,13 +50,14 @@ Divergence evaluate(Model &model, Model &reference, std::span<const Token> text,
   std::vector<float> expected;
   expected.reserve(count * vocabulary);
   Divergence divergence;
-  Progress progress("eval", text.size() / window * count);
+  Progress progress("eval", 2 * (text.size() / window) * count);
   for (; text.size() >= window; text = text.subspan(window)) {
     const std::span<const Token> prefix = text.first(first);
     const std::span<const Token> scored = text.subspan(first, count);
     expected.clear();
     score(reference, prefix, scored, referencePhase, [&](std::span<const float> logits) {
       expected.insert(expected.end(), logits.begin(), logits.end());
+      progress.advance();
     });
     size_t row = 0;
     score(model, prefix, scored, Phase::Decode, [&](std::span<const float> logits) {

@@ -11,6 +11,7 @@
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -27,6 +28,13 @@ void writeOut(std::string_view text) {
     return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     throw Error("standard output: cannot write to it: {}", std::strerror(errno));
+}
+
+/// Whether both streams go to one terminal, pipe or file.
+bool outputAndErrorsMix() {
+  struct stat output{}, errors{};
+  return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+         output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
 }
 
 void writeJson(const nlohmann::ordered_json &object) { writeOut(object.dump() + '\n'); }
@@ -83,7 +91,7 @@ void runCommand(const ModelArguments &target, const RunArguments &arguments) {
   writeOut(decoder.finish());
   // The line break that parts the text from the report is no part of the continuation.
   fmt::print(stderr, "{}prefill {} tokens{}; decode {} tokens{}; stopped {}; {}{}\n",
-             isatty(STDOUT_FILENO) ? "\n" : "", prompt.size(), speedOf(done.prefill), done.tokens,
+             outputAndErrorsMix() ? "\n" : "", prompt.size(), speedOf(done.prefill), done.tokens,
              speedOf(done.decode), reasonFor(done.stop), model.describeDevice(),
              sampling.temperature == 0 ? "" : fmt::format("; seed {}", sampling.seed));
 }
