@@ -9,6 +9,7 @@ GPU = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8", "--set", "cpu.bandwidt
 PLANS = {
     "hybrid": GPU,
     "unfused-batch": (*GPU, "--no-fusion", "--max-batch", 3, "--context", 100),
+    "part-on-cpu": (*GPU, "--set", "gpu.memory_gb=0.009"),
     "exact": (*GPU, "--quality", "exact"),
 }
 NO_USABLE_GPU = "has no CUDA", "no NVIDIA driver", "failed to find a GPU", "failed to load a kernel"

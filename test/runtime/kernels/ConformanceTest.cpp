@@ -4,6 +4,7 @@
 #include "test/runtime/kernels/Backend.h"
 
 #include <fmt/format.h>
+#include <gtest/gtest-spi.h>
 
 namespace moert::test {
 namespace {
@@ -124,6 +125,38 @@ TEST_P(Threads, DoNotChangeABit) {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Threads, testing::ValuesIn(subjects(simdTargets(), Lane::Cpu)),
                          nameOf);
+
+TEST(Tolerances, NoticeOneWrongBitOfOneCode) {
+  struct Damage {
+    Kernel kernel;
+    size_t operand, byte;
+  };
+  // In the first case of each kernel, these bytes hold codes that some row uses.
+  const size_t panel = PackedMatrix(77, 100, Base3::kBits).panelOffset(0);
+  const size_t lastRow = ResidualMatrix(77, 100).rowOffset(76);
+  const size_t downRow = SplitLayout(70, 100).residualOffset(0, 0, DownRow);
+  const std::unique_ptr<Backend> backend = cpuBackend(simdTargets().front(), 2);
+  for (const auto [kernel, operand, byte] :
+       std::initializer_list<Damage>{{Kernel::PackedLinear, 1, panel},
+                                     {Kernel::RefineLogits, 2, lastRow},
+                                     {Kernel::SplitRoute, 3, 0},
+                                     {Kernel::BaseDown, 2, 0},
+                                     {Kernel::ResidualGlu, 5, 0},
+                                     {Kernel::ResidualGlu, 5, downRow},
+                                     {Kernel::SplitExperts, 5, downRow},
+                                     {Kernel::RefinedExperts, 5, 0},
+                                     {Kernel::RefinedExperts, 5, downRow}}) {
+    Case test = casesOf(kernel).front();
+    test.inputs[operand][byte] ^= 1;
+    const Operands results = backend->run(test, allRows(test, Phase::Decode));
+    testing::TestPartResultArray failures;
+    {
+      const testing::ScopedFakeTestPartResultReporter intercept(&failures);
+      test.check(results, test.rows.size());
+    }
+    EXPECT_GT(failures.size(), 0) << test.name << ", byte " << byte << " of operand " << operand;
+  }
+}
 
 class Fusion : public testing::TestWithParam<std::string> {
 protected:
