@@ -24,7 +24,7 @@ public:
                   "or --calibration-text, compile its checkpoint",
                   folder.string(), stored.quality);
     moert::mapWeights(folder, stored);
-    checkLayout();
+    checkWeights();
   }
 
   const ModelIR &original() const override { return model; }
@@ -51,20 +51,21 @@ public:
   }
 
 private:
-  /// The IR may have been edited, and must still find each weight where the stored plan has it.
-  void checkLayout() const {
-    std::map<std::string_view, const moert::BufferT *> buffers;
-    for (const auto &buffer : stored.buffers)
-      if (moert::isWeights(buffer->space))
-        buffers[buffer->name] = buffer.get();
+  /// The IR may have been edited, but each of its weights must be one that the folder holds.
+  void checkWeights() const {
+    const std::vector<Weight> held = ModelIR::parse(folder / kModelFile).weights();
     for (const Weight &weight : model.weights()) {
-      const auto found = buffers.find(weight.name);
-      if (found != buffers.end() && found->second->offset == weight.offset &&
-          found->second->bytes == weight.bytes)
-        continue;
-      throw Error("{}: weight {} is not where {} has it; to change the weights, compile the "
-                  "checkpoint",
-                  modelFile.string(), weight.name, (folder / moert::kWeightsFile).string());
+      const bool sameSource = std::ranges::any_of(held, [&](const Weight &other) {
+        return other.name == weight.name && other.tensors == weight.tensors;
+      });
+      const bool samePlace = std::ranges::any_of(stored.buffers, [&](const auto &buffer) {
+        return buffer->name == weight.name && buffer->offset == weight.offset &&
+               buffer->bytes == weight.bytes;
+      });
+      if (!sameSource || !samePlace)
+        throw Error("{}: weight {} is not as {} holds it; to change the weights, compile the "
+                    "checkpoint",
+                    modelFile.string(), weight.name, (folder / moert::kWeightsFile).string());
     }
   }
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <regex>
 
 namespace moec {
 namespace {
@@ -36,17 +37,54 @@ struct ProgramCounts {
   }
 };
 
-std::string describeDecisions(const PlanT &plan) {
-  size_t subjectWidth = 0, formatWidth = 0;
-  for (const auto &decision : plan.decisions) {
-    subjectWidth = std::max(subjectWidth, decision->subject.size());
-    formatWidth = std::max(formatWidth, decision->format.size());
+/// The same decision for subjects that are numbered in a row, such as "experts 0" to "experts 23".
+struct Run {
+  const DecisionT *decision;
+  std::string before, after;
+  std::optional<int> first, last;
+
+  explicit Run(const DecisionT &only) : decision(&only), before(only.subject) {
+    static const std::regex kNumber(R"(\b\d{1,9}\b)");
+    if (std::smatch number; std::regex_search(only.subject, number, kNumber)) {
+      before = number.prefix();
+      after = number.suffix();
+      first = last = std::stoi(number.str());
+    }
   }
-  std::string text = "placement\n";
-  for (const auto &decision : plan.decisions)
-    text += fmt::format("  {:{}}  {}  {:{}}  {:>9}  {}\n", decision->subject, subjectWidth,
-                        nameOf(decision->lane), decision->format, formatWidth,
-                        formatBytes(decision->weightBytes), decision->reason);
+
+  auto allButNumber() const {
+    return std::tie(before, after, decision->lane, decision->format, decision->weightBytes,
+                    decision->reason);
+  }
+  std::string subject() const {
+    return first == last ? decision->subject
+                         : fmt::format("{}{}-{}{}", before, *first, *last, after);
+  }
+};
+
+std::string describeDecisions(const PlanT &plan) {
+  std::vector<Run> runs;
+  for (const auto &decision : plan.decisions) {
+    const Run next(*decision);
+    const auto continued = std::ranges::find_if(runs, [&](const Run &run) {
+      return run.last && *run.last + 1 == next.first && run.allButNumber() == next.allButNumber();
+    });
+    if (continued == runs.end())
+      runs.push_back(next);
+    else
+      continued->last = next.first;
+  }
+
+  size_t subjectWidth = 0, formatWidth = 0;
+  for (const Run &run : runs) {
+    subjectWidth = std::max(subjectWidth, run.subject().size());
+    formatWidth = std::max(formatWidth, run.decision->format.size());
+  }
+  std::string text = "placement, with the weights and times of one layer\n";
+  for (const Run &run : runs)
+    text += fmt::format("  {:{}}  {}  {:{}}  {:>9}  {}\n", run.subject(), subjectWidth,
+                        nameOf(run.decision->lane), run.decision->format, formatWidth,
+                        formatBytes(run.decision->weightBytes), run.decision->reason);
   return text;
 }
 

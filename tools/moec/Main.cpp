@@ -50,7 +50,8 @@ struct CompileCommand {
         ->check(CLI::IsMember({"moe", "plan"}));
     command.add_option("--ir", options.ir, "Take the model from this file, as `--emit moe` prints")
         ->type_name("FILE.mlir");
-    command.add_flag("!--no-fusion", options.fuse, "Keep each op a kernel of its own");
+    command.add_flag_callback(
+        "--no-fusion", [this] { options.fuse = false; }, "Keep each op a kernel of its own");
     command
         .add_option("--critical-share", options.criticalShare,
                     "The share of active neurons whose residual is read (default: 0.2)")
@@ -98,7 +99,7 @@ int main(int argc, char **argv) {
   // A limit on the size of files is then an error like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   CLI::App app("A compiler for mixture-of-experts models", "moec");
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   app.set_version_flag("--version", MOEC_VERSION);
   app.failure_message([](const CLI::App *, const CLI::Error &error) {
     return fmt::format("moec: {}; see --help\n", error.what());
@@ -107,6 +108,8 @@ int main(int argc, char **argv) {
   InspectCommand inspect(app);
   try {
     app.parse(argc, argv);
+    if (app.get_subcommands().empty())
+      throw moert::Error("give a command, compile or inspect; see --help");
     return 0;
   } catch (const CLI::ParseError &error) {
     return app.exit(error);

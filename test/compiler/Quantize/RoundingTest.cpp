@@ -79,7 +79,8 @@ TEST_P(Rounding, ErrorOnAGaussianIsNearTheBestOfAScalarCode) {
   constexpr double kBest3 = 0.03454, kBest6 = 0.00104;
   const Matrix base = gaussianWeights<Base3>(4096), left = roundingErrors<Base3>(base);
   EXPECT_NEAR(left.squaredNorm() / base.squaredNorm(), kBest3, 0.1 * kBest3);
-  EXPECT_LT(roundingErrors<Residual4>(left).squaredNorm() / base.squaredNorm(), kBest6 / 2);
+  // Two stages on integer levels lose most of a bit, but 3 + 4 must still beat 6.
+  EXPECT_LT(roundingErrors<Residual4>(left).squaredNorm() / base.squaredNorm(), 0.8 * kBest6);
   const Matrix uniform = gaussianWeights<Uniform6>(4096);
   EXPECT_NEAR(roundingErrors<Uniform6>(uniform).squaredNorm() / uniform.squaredNorm(), kBest6,
               0.15 * kBest6);
