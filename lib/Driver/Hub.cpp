@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <regex>
 #include <sstream>
@@ -33,10 +34,8 @@ struct Outcome {
 /// Collects what the program prints; but on a terminal its standard error, with its progress bars,
 /// goes to the user.
 Outcome runProgram(std::vector<std::string> words) {
-  std::vector<char *> arguments;
-  for (std::string &word : words)
-    arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  std::vector<char *> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string &word) { return word.data(); });
 
   const moert::File output(std::tmpfile());
   if (!output)

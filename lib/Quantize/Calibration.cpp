@@ -121,7 +121,8 @@ private:
     }
   }
 
-  void roundDense(const Tensor &matrix, std::uint32_t input, MatrixView x, const Forms &forms) {
+  void roundDense(const Tensor &matrix, std::uint32_t input, const MatrixView &x,
+                  const Forms &forms) {
     if (!shared || shared->input != input)
       shared.emplace(input, rotatedFeedbackFor(x));
     if (forms.contains(Form::Uniform6))
@@ -133,8 +134,8 @@ private:
     }
   }
 
-  void roundExperts(const Tensor &gateUp, const Tensor &down, const Launch &launch, MatrixView x,
-                    const Forms &forms) {
+  void roundExperts(const Tensor &gateUp, const Tensor &down, const Launch &launch,
+                    const MatrixView &x, const Forms &forms) {
     const ParamsT &params = launch.params;
     const size_t slots = x.rows() * params.top;
     const ObservedExperts layer{gateUp,

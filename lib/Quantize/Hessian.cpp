@@ -36,7 +36,7 @@ float typicalDiagonal(const Matrix &hessian) {
 
 } // namespace
 
-Matrix hessianOf(MatrixView inputs) {
+Matrix hessianOf(const MatrixView &inputs) {
   // Fixed, so that sums do not depend on the number of threads.
   constexpr Eigen::Index kTile = 256;
   const Eigen::Index size = inputs.cols();
@@ -81,7 +81,7 @@ Feedback feedbackFor(Matrix hessian, size_t samples) {
   return feedback;
 }
 
-Feedback rotatedFeedbackFor(MatrixView inputs) {
+Feedback rotatedFeedbackFor(const MatrixView &inputs) {
   return feedbackFor(rotateRows(transposed(rotateRows(hessianOf(inputs)))), inputs.rows());
 }
 

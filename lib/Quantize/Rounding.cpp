@@ -42,9 +42,9 @@ HWY_INLINE void roundBlock(const Levels &levels, const float *factors, size_t fi
                            float *values, std::uint8_t *codes) {
   Floats sums[kBlock][kVectors];
   HWY_UNROLL(8)
-  for (size_t to = 0; to < kBlock; ++to)
-    for (size_t v = 0; v < kVectors; ++v)
-      sums[to][v] = hn::Zero(kFloats);
+  for (auto &vectors : sums)
+    for (Floats &sum : vectors)
+      sum = hn::Zero(kFloats);
 
   Floats errors[kVectors];
   const auto feed = [&](size_t from, size_t count) HWY_ATTR {

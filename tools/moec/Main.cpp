@@ -102,7 +102,8 @@ int main(int argc, char **argv) {
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", MOEC_VERSION);
   app.failure_message([](const CLI::App *, const CLI::Error &error) {
-    return fmt::format("moec: {}; see --help\n", error.what());
+    const std::string_view cause = error.what(); // Some of these name the program already.
+    return fmt::format("{}{}; see --help\n", cause.starts_with("moec: ") ? "" : "moec: ", cause);
   });
   CompileCommand compile(app);
   InspectCommand inspect(app);

@@ -27,6 +27,6 @@ protected:
 
 /// Matches a function that throws an error with all these parts in its message.
 template <class... Parts>
-auto failsWith(Parts... parts) {
+auto failsWith(const Parts &...parts) {
   return testing::ThrowsMessage<moert::Error>(testing::AllOf(testing::HasSubstr(parts)...));
 }
