@@ -1,8 +1,11 @@
 // Reads typed values from config.json, and knows which keys leave the logits alone.
 #include "lib/Import/Config.h"
 
+#include "lib/Checkpoint/Json.h"
 #include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -15,8 +18,8 @@ using Json = nlohmann::json;
 /// The spellings of transformers 4 and 5.
 constexpr const char *kRopeGroups[] = {"rope_scaling", "rope_parameters"};
 
-/// Keys for bookkeeping, training or sampling.
-bool isHarmless(std::string_view key) {
+/// Keys for bookkeeping, training or sampling, which are too usual to be worth a note.
+bool isRoutine(std::string_view key) {
   constexpr std::string_view kNames[] = {
       "architectures", "auto_map",    "do_sample",       "gradient_checkpointing",
       "id2label",      "label2id",    "max_length",      "model_type",
@@ -31,6 +34,18 @@ bool isHarmless(std::string_view key) {
          std::ranges::any_of(kSuffixes, [&](auto suffix) { return key.ends_with(suffix); });
 }
 
+/// Whether a key can change the maths although the family's model class does not read it.
+bool mattersToEveryFamily(std::string_view key) {
+  // transformers reads these in the code that all its models share: loading, masks and caches.
+  constexpr std::string_view kNames[] = {"attention_chunk_size", "compression_config",
+                                         "layer_types", "per_layer_config", "transformers_weights"};
+  // These features have many spellings, and weights that were trained with one need it.
+  constexpr std::string_view kWords[] = {"_quant", "_rope_", "_rotary_", "_shared_", "_window_"};
+  const std::string words = fmt::format("_{}_", key);
+  return std::ranges::count(kNames, key) > 0 ||
+         std::ranges::any_of(kWords, [&](auto word) { return words.find(word) != words.npos; });
+}
+
 bool isSwitchedOff(const Json &value) { return value == false || value == 0 || value.empty(); }
 
 bool isWithin(const Json &value, std::int64_t low) {
@@ -39,8 +54,11 @@ bool isWithin(const Json &value, std::int64_t low) {
 
 } // namespace
 
-Config::Config(const Checkpoint &checkpoint) : path(checkpoint.folder() / "config.json") {
-  addKeys(checkpoint.config(), "");
+Config::Config(const Checkpoint &checkpoint)
+    : Config(checkpoint.folder() / "config.json", checkpoint.config()) {}
+
+Config::Config(const std::filesystem::path &file, const Json &object) : path(file) {
+  addKeys(object, "");
 }
 
 void Config::addKeys(const Json &object, const std::string &prefix) {
@@ -113,6 +131,16 @@ std::vector<std::int32_t> Config::tokens(const std::string &key) {
   return ids;
 }
 
+std::vector<std::int32_t> Config::endTokens() {
+  const std::string key = "eos_token_id";
+  const auto file = std::filesystem::path(path).replace_filename("generation_config.json");
+  if (!std::filesystem::exists(file))
+    return tokens(key);
+  const Json object = parseObject(moert::readText(file), file);
+  Config generation(file, object);
+  return generation.has(key) ? generation.tokens(key) : tokens(key);
+}
+
 void Config::require(const std::string &key, std::string_view supported) {
   if (const Json *value = read(key); value && *value != supported)
     refuse(key, fmt::format("but only \"{}\" is supported", supported));
@@ -134,11 +162,26 @@ double Config::ropeTheta(double otherwise) {
   return theta;
 }
 
-void Config::requireAllUnderstood() const {
-  for (const auto &[key, value] : values)
-    if (!understood.contains(key) && !isHarmless(key) && !isSwitchedOff(*value))
-      refuse(key, "which is not supported for this architecture; remove the key if it does not "
-                  "change what the model computes");
+void Config::requireOff(const std::string &key) {
+  if (const Json *value = read(key); value && !isSwitchedOff(*value))
+    refuse(key, "which is not supported for this architecture; remove the key if it does not "
+                "change what the model computes");
+}
+
+void Config::checkUnread() {
+  if (!flag("is_causal", true))
+    refuse("is_causal", "but only true is supported");
+  std::vector<std::string_view> ignored;
+  for (const auto &[key, value] : values) {
+    if (understood.contains(key) || isRoutine(key) || isSwitchedOff(*value))
+      continue;
+    if (mattersToEveryFamily(key))
+      requireOff(key);
+    ignored.push_back(key);
+  }
+  if (!ignored.empty())
+    fmt::print(stderr, "config keys that this architecture ignores: {}\n",
+               fmt::join(ignored, ", "));
 }
 
 } // namespace moec

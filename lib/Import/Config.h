@@ -25,18 +25,24 @@ public:
   std::uint32_t count(const std::string &key, std::optional<std::uint32_t> otherwise = {});
   double number(const std::string &key, double otherwise);
   bool flag(const std::string &key, bool otherwise);
-  /// One token id or a list of them.
-  std::vector<std::int32_t> tokens(const std::string &key);
+  /// Those of generation_config.json if it has any: a fine-tune may name its own only there.
+  std::vector<std::int32_t> endTokens();
   /// Throws if the key is there with another value.
   void require(const std::string &key, std::string_view supported);
+  /// Throws unless the key is absent, false, zero or empty.
+  void requireOff(const std::string &key);
 
   /// Of plain rotary embeddings over whole heads; throws for any other kind.
   double ropeTheta(double otherwise);
 
-  /// Throws for a key that nothing read, unless it is switched off or known to be harmless.
-  void requireAllUnderstood() const;
+  /// An importer first reads every key that its model class in transformers computes with. Of the
+  /// rest, this throws for one that can change any model's maths, and lists the others.
+  void checkUnread();
 
 private:
+  Config(const std::filesystem::path &file, const nlohmann::json &object);
+  /// One token id or a list of them.
+  std::vector<std::int32_t> tokens(const std::string &key);
   void addKeys(const nlohmann::json &object, const std::string &prefix);
   const nlohmann::json *read(const std::string &key);
   [[noreturn]] void refuse(const std::string &key, std::string_view why) const;

@@ -24,10 +24,11 @@ void importGraniteMoe(Config &config, ModelBuilder &model) {
   const double branchScale = config.number("residual_multiplier", 1);
   const double logitDivisor = config.number("logits_scaling", 1);
   const bool tied = config.flag("tie_word_embeddings", false);
-  const std::vector<int32_t> endTokens = config.tokens("eos_token_id");
+  const std::vector<int32_t> endTokens = config.endTokens();
   config.require("hidden_act", "silu");
   config.require("activation_function", "silu");
-  config.requireAllUnderstood();
+  config.requireOff("attention_bias");
+  config.checkUnread();
 
   model.begin(vocabulary, positions, endTokens);
   const std::string table = "model.embed_tokens.weight";

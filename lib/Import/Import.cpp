@@ -18,6 +18,8 @@ void importModel(const Checkpoint &checkpoint, ModuleOp module) {
   std::vector<std::string_view> supported;
   for (const Family &family : kFamilies) {
     if (architecture == family.architecture || architecture == family.modelType) {
+      // transformers chooses the class by this key, and another class would read other keys.
+      config.require("model_type", family.modelType);
       ModelBuilder builder(checkpoint, module);
       family.import(config, builder);
       return;
