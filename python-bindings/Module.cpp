@@ -8,8 +8,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <mutex>
+#include <tuple>
 
 namespace nb = nanobind;
 
@@ -29,14 +31,20 @@ void checkSignals() {
 class SharedModel {
 public:
   SharedModel(const std::filesystem::path &folder, const std::string &device, unsigned threads)
-      : model(folder, {.device = parseDeviceKind(device), .threads = threads}) {}
+      : model(new Model(folder, {.device = parseDeviceKind(device), .threads = threads})) {}
+  ~SharedModel() {
+    if (isInherited())
+      std::ignore = model.release();
+  }
 
   Logits logits(const std::vector<std::int64_t> &ids, std::optional<std::int64_t> prefill) {
+    if (isInherited())
+      throw Error("the model was opened before this process was forked; open it again here");
     if (prefill.value_or(0) < 0)
       throw nb::value_error(fmt::format("prefill must be 0 or more, not {}", *prefill).c_str());
-    model.checkLength("the list of ids", ids.size());
+    model->checkLength("the list of ids", ids.size());
     for (const std::int64_t id : ids)
-      model.checkToken(id);
+      model->checkToken(id);
     const std::vector<Token> tokens(ids.begin(), ids.end());
 
     // Never empty, as NumPy and the capsule both need an address.
@@ -47,10 +55,13 @@ public:
     return {values.release(), {ids.size(), plan().vocabulary}, owner};
   }
 
-  const PlanT &plan() const { return model.plan(); }
-  std::string device() const { return model.describeDevice(); }
+  const PlanT &plan() const { return model->plan(); }
+  std::string device() const { return model->describeDevice(); }
 
 private:
+  /// The child of a fork has none of the model's threads: to use or close it would wait for ever.
+  bool isInherited() const { return getpid() != opener; }
+
   void compute(std::span<const Token> tokens, size_t prefilled, float *next) {
     // In this order: a thread that waited for its turn with the interpreter's lock would deadlock.
     const nb::gil_scoped_release interpreter;
@@ -59,14 +70,15 @@ private:
       next = std::ranges::copy(rows, next).out;
       checkSignals();
     };
-    model.rewind();
-    model.prefill(tokens.first(prefilled), Wanted::All, 0, keep);
+    model->rewind();
+    model->prefill(tokens.first(prefilled), Wanted::All, 0, keep);
     for (const Token token : tokens.subspan(prefilled))
-      keep(1, model.decode(token));
+      keep(1, model->decode(token));
   }
 
-  Model model;
+  std::unique_ptr<Model> model;
   std::mutex turn;
+  pid_t opener = getpid();
 };
 
 } // namespace

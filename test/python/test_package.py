@@ -1,6 +1,7 @@
 """The Python package: its results, its errors, threads and Ctrl-C."""
 
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import moert
+from commands import run
 
 
 @pytest.fixture
@@ -57,6 +59,26 @@ def test_threads_may_share_a_model(model):
     expected = [model.logits(ids, 30) for ids in requests]
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(model.logits, requests, [30] * 12)), expected)
+
+
+FORKING = """
+import os, signal, sys, moert
+model = moert.Model(sys.argv[1], threads=2)
+before = model.logits([1, 2])
+if os.fork():
+    sys.exit(os.wait()[1] != 0)
+signal.alarm(20)
+try:
+    model.logits([1, 2])
+except moert.Error as error:
+    print(error)
+model = moert.Model(sys.argv[1], threads=2)
+assert (model.logits([1, 2]) == before).all()
+"""
+
+
+def test_a_forked_child_must_open_the_model_again(tiny_exact):
+    assert "open it again" in run(sys.executable, "-c", FORKING, tiny_exact).stdout
 
 
 def test_a_signal_interrupts_a_call_between_steps(model):
