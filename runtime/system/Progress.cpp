@@ -22,6 +22,8 @@ void Progress::advance(size_t amount) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (elapsed.count() < 1 || done == 0 || done > total)
     return;
+  if (done == total && !bar && printedTenths == 0)
+    return; // Nothing is left to wait for.
   const std::string left =
       fmt::format("{:3}%, {:.0f} s left", 100 * done / total,
                   elapsed.count() * static_cast<double>(total - done) / static_cast<double>(done));

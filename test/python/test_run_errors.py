@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from commands import error_of
+from commands import attempt, error_of
 from random_checkpoint import save_random_checkpoint
 
 FILES = ["plan.fb", "weights.bin", "tokenizer.json"]
@@ -98,3 +98,15 @@ def test_a_bad_option(tiny_exact, flags, named):
 def test_no_command_or_an_unknown_one():
     assert "--help" in error_of("moert")
     assert "generate" in error_of("moert", "generate")
+
+
+@pytest.mark.parametrize("program", ["moec", "moert"])
+def test_a_command_line_that_does_not_parse_exits_with_2(program):
+    assert attempt(program).returncode == attempt(program, "--colour").returncode == 2
+    assert attempt(program, "--help").returncode == 0
+
+
+def test_unreadable_standard_input_is_not_an_empty_text(tiny_exact):
+    result = attempt("sh", "-c", 'moert tokenize "$0" < "$0"', tiny_exact)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "standard input" in result.stderr

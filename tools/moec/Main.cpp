@@ -11,6 +11,8 @@
 
 namespace {
 
+constexpr int kUsageError = 2;
+
 void printResult(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     throw moert::Error("standard output: {}", std::strerror(errno));
@@ -110,10 +112,10 @@ int main(int argc, char **argv) {
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      throw moert::Error("give a command, compile or inspect; see --help");
+      throw CLI::RequiredError("give a command, compile or inspect", kUsageError);
     return 0;
   } catch (const CLI::ParseError &error) {
-    return app.exit(error);
+    return app.exit(error) == 0 ? 0 : kUsageError;
   } catch (const std::bad_alloc &) {
     fmt::print(stderr, "moec: out of memory; close other programs, or give fewer --threads\n");
   } catch (const std::exception &error) {

@@ -161,6 +161,8 @@ void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
 void tokenizeCommand(const fs::path &folder) {
   const Tokenizer tokenizer(folder / kTokenizerFile);
   const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  if (std::ferror(stdin))
+    throw Error("standard input: cannot read it: {}", std::strerror(errno));
   writeOut(fmt::format("[{}]\n", fmt::join(encode(tokenizer, "standard input", text), ", ")));
 }
 
