@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "runtime/cpu/Floats-inl.h"
+#include "runtime/cpu/Prefetch.h"
 #include "runtime/formats/Cache.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -55,14 +56,17 @@ void append(const Launch &launch, Worker &worker) {
 }
 
 /// sums[q][v] = the sum over k < depth of left[q][k] * (the vector at columns[v] + k * stride).
+/// Meanwhile it requests as many elements as it reads from `upcoming`, unless that is null.
 template <size_t kQueries, class T>
 HWY_INLINE void multiply(const float *const *left, const T *const *columns, size_t stride,
-                         size_t depth, Floats (&sums)[kQueries][kBlockVectors]) {
+                         size_t depth, const T *upcoming, Floats (&sums)[kQueries][kBlockVectors]) {
   MOE_UNROLL
   for (size_t i = 0; i < kQueries * kBlockVectors / 2; ++i)
     sums[2 * i / kBlockVectors][2 * i % kBlockVectors] =
         sums[2 * i / kBlockVectors][2 * i % kBlockVectors + 1] = hn::Zero(kF32);
   for (size_t k = 0; k < depth; ++k) {
+    if (upcoming)
+      prefetchBytes(upcoming + k * kBlockColumns, kBlockColumns * sizeof(T));
     Floats right[kBlockVectors];
     MOE_UNROLL
     for (size_t v = 0; v < kBlockVectors; ++v)
@@ -101,7 +105,7 @@ struct QueryBlock {
 
 template <size_t kQueries, class T>
 HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, const T *head,
-                         float scale) {
+                         float scale, bool cold) {
   const size_t depth = *std::max_element(block.depths, block.depths + kQueries);
   const T *columns[kBlockVectors];
   Floats sums[kQueries][kBlockVectors];
@@ -109,7 +113,10 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
   for (size_t first = 0; first < depth; first += kBlockColumns) {
     for (size_t v = 0; v < kBlockVectors; ++v)
       columns[v] = head + layout.key(first + v * kLanes);
-    multiply(block.queries, columns, kKeyBlock, layout.headSize, sums);
+    const size_t next =
+        first + kBlockColumns < depth ? layout.key(first + kBlockColumns) : layout.value(0);
+    multiply(block.queries, columns, kKeyBlock, layout.headSize, cold ? head + next : nullptr,
+             sums);
     MOE_UNROLL
     for (size_t q = 0; q < kQueries; ++q) {
       MOE_UNROLL
@@ -126,7 +133,8 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
     for (size_t v = 0; v < kBlockVectors; ++v)
       columns[v] =
           head + layout.value(0, std::min(first + v * kLanes, layout.valueStride - kLanes));
-    multiply(block.scores, columns, layout.valueStride, depth, sums);
+    const size_t next = layout.value(kBlockColumns) + first * depth;
+    multiply(block.scores, columns, layout.valueStride, depth, cold ? head + next : nullptr, sums);
     float results[kQueries][kBlockColumns];
     MOE_UNROLL
     for (size_t q = 0; q < kQueries; ++q) {
@@ -164,7 +172,7 @@ void attention(const Launch &launch, Worker &worker) {
         }
         withCount<kBlockRows>(count, [&]<size_t kQueries>(hwy::SizeTag<kQueries>) HWY_ATTR {
           attend<kQueries>(block, layout, cache + layout.head(sequence, kvHead),
-                           launch.params.scale);
+                           launch.params.scale, launch.phase == Phase::Decode);
         });
       }
     };

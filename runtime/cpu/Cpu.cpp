@@ -27,10 +27,11 @@ cpu::KernelFunction *functionOf(Kernel kernel) {
 Bytes scratchBytes(const Launch &launch) {
   const ParamsT &params = launch.params;
   const Bytes inputs = std::min(std::max(params.width, params.neurons), 1U << 16);
-  const Bytes tiles = 1024 * inputs;
+  const Bytes tiles = 1024 * inputs + Bytes{16} * params.neurons;
   const Bytes rows = Bytes{launch.maxRows} * (512 + 4 * params.top) + Bytes{8} * params.experts;
   const Bytes scores = 32 * (Bytes{params.context} + params.headSize);
-  return tiles + rows + scores + (1 << 18);
+  const Bytes lineList = (Bytes{params.neurons} + 64) * (inputs + 128) / 16;
+  return tiles + lineList + rows + scores + (1 << 18);
 }
 
 } // namespace

@@ -44,10 +44,15 @@ void multiplyPacked(const Launch &launch, Worker &worker) {
     return;
   }
   auto *tile = worker.scratch<std::uint8_t>(layout.inputs * kPanelOutputs);
+  LineList list(worker, panelBytes(Code::kBits, layout.inputs));
   worker.forEach(layout.panels(), [&](size_t panel) HWY_ATTR {
-    unpackTile<Code>(panelAt(panel), layout.inputs, tile);
+    list.add(panelAt(panel), panelBytes(Code::kBits, layout.inputs));
+    Lines own = list.drain();
+    request(takeLines(own, kPrefetchBytes / kLineBytes));
+    unpackTile<Code>(panelAt(panel), layout.inputs, tile, own);
+    Lines none;
     multiplyTile(
-        tile, rows, [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
+        tile, rows, none, [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
         [&](size_t row, const std::int32_t *dots) HWY_ATTR { finish(panel, row, dots); });
   });
 }

@@ -8,9 +8,8 @@
 #endif
 
 #include "runtime/cpu/Floats-inl.h"
+#include "runtime/cpu/Prefetch.h"
 #include "runtime/formats/SplitExperts.h"
-
-#include <hwy/cache_control.h>
 
 #include <array>
 #include <cstring>
@@ -125,14 +124,16 @@ HWY_INLINE void unpackBlock(const std::uint8_t *planes, Levels (&levels)[kCodesP
   Code::unpack(CodeOps<Code>(), words, levels);
 }
 
-/// How far ahead of a product its weights are requested: about a memory latency's worth.
-inline size_t kPrefetchBytes = getenv("PF") ? atoi(getenv("PF")) : 2048;
+/// How far ahead of a product its weights are requested: measured best from 2 to 8 kB.
+inline constexpr size_t kPrefetchBytes = 6144;
 
-/// The products of a panel with kRows rows, straight from its codes. The caller reads `next` next.
+/// The products of a panel with kRows rows, straight from its codes. The caller reads `next` next,
+/// and `gathered` some time after.
 template <class Code, size_t kRows>
 HWY_NOINLINE HWY_FLATTEN void dotPanel(const std::uint8_t *panel, const std::uint8_t *next,
                                        const std::array<Int8Row, kRows> &rows,
-                                       std::int32_t (&dots)[kRows][kPanelOutputs]) {
+                                       std::int32_t (&dots)[kRows][kPanelOutputs],
+                                       Lines gathered = {}) {
   constexpr size_t kBlockBytes = Code::kBits * kLineBytes;
   const size_t inputs = rows[0].size;
   const size_t bytes = panelBytes(Code::kBits, inputs);
@@ -145,13 +146,14 @@ HWY_NOINLINE HWY_FLATTEN void dotPanel(const std::uint8_t *panel, const std::uin
   for (Ints &sum : row)
     sum = hn::Zero(kI32);
 
-  const size_t distance = kPrefetchBytes;
+  const size_t gatheredPerBlock = divideUp(gathered.size(), inputs / kBlockInputs);
   for (size_t k = 0, offset = 0; k < inputs; k += kBlockInputs, offset += kBlockBytes) {
-    const size_t ahead = offset + distance;
+    const size_t ahead = offset + kPrefetchBytes;
     const std::uint8_t *wanted = ahead < bytes ? panel + ahead : next + (ahead - bytes);
     MOE_UNROLL
     for (size_t line = 0; line < kBlockBytes; line += kLineBytes)
       hwy::Prefetch(wanted + line);
+    request(takeLines(gathered, gatheredPerBlock));
     MOE_UNROLL
     for (size_t part = 0; part < kLineParts; ++part) {
       Levels levels[kCodesPerPack];
@@ -218,11 +220,6 @@ HWY_INLINE void unpackSummed(const std::uint8_t *const *rows, size_t offset,
   MOE_UNROLL
   for (size_t line = 0; line < kPanelLines; ++line)
     CodeOps<Residual4>().lookUp(hn::BitCast(kU8, lines[line]), levels[0][line], levels[1][line]);
-}
-
-HWY_INLINE void prefetchBytes(const void *start, size_t bytes) {
-  for (size_t offset = 0; offset < bytes; offset += kLineBytes)
-    hwy::Prefetch(static_cast<const char *>(start) + offset);
 }
 
 } // namespace moert::cpu::HWY_NAMESPACE

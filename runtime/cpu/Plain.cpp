@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/ExpertGroups.h"
 #include "runtime/cpu/Floats-inl.h"
+#include "runtime/cpu/Prefetch.h"
 
 #include <oneapi/dnnl/dnnl.h>
 
@@ -199,18 +200,30 @@ void pinnedGlu(const Launch &launch, Worker &worker) {
   const size_t top = launch.params.top;
   const PinnedLayout layout{launch.params.neurons, width};
   const std::span owners(launch.operand<const std::int32_t>(2), layout.count);
+  struct Active {
+    const hwy::bfloat16_t *rows;
+    float gate;
+  };
+  auto *active = worker.scratch<Active>(layout.count);
   for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    size_t count = 0;
+    for (const Route &route : std::span(launch.operand<Route>(1) + row * top, top))
+      for (const std::int32_t &owner : std::ranges::equal_range(owners, route.expert))
+        if (count < layout.count) // Routes of NaN logits can repeat an expert.
+          active[count++] = {reinterpret_cast<const hwy::bfloat16_t *>(
+                                 launch.operands[2] + layout.rowOffset(&owner - owners.data())),
+                             route.gate};
+
     float *y = launch.operand<float>(3) + row * width;
     std::fill_n(y, width, 0.0F);
-    for (const Route &route : std::span(launch.operand<Route>(1) + row * top, top))
-      for (const std::int32_t &owner : std::ranges::equal_range(owners, route.expert)) {
-        const auto *rows = reinterpret_cast<const hwy::bfloat16_t *>(
-            launch.operands[2] + layout.rowOffset(&owner - owners.data()));
-        float au[2];
-        dotRows<2>(rows, width, launch.operand<float>(0) + row * width, au);
-        const float h = hn::GetLane(glu(hn::Set(kF32, au[GateRow]), hn::Set(kF32, au[UpRow])));
-        addScaledRow(rows + DownRow * width, width, h * route.gate, y);
-      }
+    for (size_t i = 0; i < count; ++i) {
+      if (launch.phase == Phase::Decode && i + 1 < count)
+        prefetchBytes(active[i + 1].rows, NeuronRows * width * sizeof(hwy::bfloat16_t));
+      float au[2];
+      dotRows<2>(active[i].rows, width, launch.operand<float>(0) + row * width, au);
+      const float h = hn::GetLane(glu(hn::Set(kF32, au[GateRow]), hn::Set(kF32, au[UpRow])));
+      addScaledRow(active[i].rows + DownRow * width, width, h * active[i].gate, y);
+    }
   }
 }
 

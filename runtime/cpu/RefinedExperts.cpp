@@ -73,6 +73,8 @@ HWY_FLATTEN void addSummed(const std::uint8_t *first, size_t stride, size_t neur
     }
 }
 
+/// A tile is made a slice of inputs at a time, so that the residual is added while the base is in
+/// L1.
 class Refined {
 public:
   Refined(const Launch &launch, Worker &worker)
@@ -80,14 +82,19 @@ public:
         top(launch.params.top), routes(launch.operand<Route>(1)), groups(launch, routes, worker),
         h(launch.operand<float>(6)),
         rounded(reinterpret_cast<std::int8_t *>(h + launch.rowCount() * top * layout.neurons)),
-        residual(launch.operand<std::uint8_t>(5)), stride(layout.residualOffset(0, 1)) {
+        residual(launch.operand<std::uint8_t>(5)), stride(layout.residualOffset(0, 1)),
+        list(worker, std::max(layout.width, layout.neurons) * kSummedLineOutputs * 2) {
     for (std::uint8_t *&tile : tiles)
       tile = worker.scratch<std::uint8_t>(std::max(layout.width, layout.neurons) * kPanelOutputs);
   }
 
   void run() {
-    worker.forEach(launch.params.experts * layout.chunks(), [&](size_t item) HWY_ATTR {
-      gateUp(item / layout.chunks(), item % layout.chunks());
+    // The longer an item, the more of its weights are requested in good time.
+    constexpr size_t kItemsPerThread = 16;
+    const size_t pieces = std::min(
+        layout.chunks(), divideUp(kItemsPerThread * worker.team->size(), launch.params.experts));
+    worker.forEach(launch.params.experts * pieces, [&](size_t item) HWY_ATTR {
+      gateUp(item / pieces, pieceOf(layout.chunks(), item % pieces, pieces));
     });
     worker.barrier();
     for (auto [i, end] = worker.share(launch.rowCount() * top); i < end; ++i)
@@ -100,7 +107,7 @@ public:
     const size_t parts = divideUp(worker.team->size(), columns);
     auto *sums = worker.scratch<float>(rows * kSummedLineOutputs);
     worker.forEach(columns * parts, [&](size_t item) HWY_ATTR {
-      down(item / parts, {rows * (item % parts) / parts, rows * (item % parts + 1) / parts}, sums);
+      down(item / parts, pieceOf(rows, item % parts, parts), sums);
     });
   }
 
@@ -111,28 +118,70 @@ private:
     return rounded + place * (layout.neurons + sizeof(Int8Trailer));
   }
 
-  void gateUp(size_t expert, size_t chunk) {
+  const std::uint8_t *gateUpPanel(size_t expert, size_t chunk, NeuronRow row) const {
+    return launch.operand<std::uint8_t>(3) + layout.gateUpOffset(expert, chunk, row);
+  }
+  const std::uint8_t *downPanel(size_t expert, size_t panel) const {
+    return launch.operand<std::uint8_t>(4) + layout.downOffset(expert, panel);
+  }
+  const std::uint8_t *summedLines(size_t expert, size_t column) const {
+    return residual + layout.residualOffset(expert, 0, DownRow) + column * kLineBytes;
+  }
+
+  Lines gateUpLines(size_t expert, size_t chunk, NeuronRow row) {
+    for (size_t k = 0; k < layout.width; k += kMinRotationBlock) {
+      list.add(gateUpPanel(expert, chunk, row) + panelBytes(Base3::kBits, k),
+               panelBytes(Base3::kBits, kMinRotationBlock));
+      list.addColumn(residual + layout.residualOffset(expert, chunk * kChunkNeurons, row) + k / 2,
+                     stride, kChunkNeurons);
+    }
+    return list.drain();
+  }
+
+  Lines downLines(size_t expert, size_t column) {
+    for (size_t n = 0; n < layout.neurons; n += kChunkNeurons) {
+      for (size_t half = 0; half < 2; ++half)
+        list.add(downPanel(expert, 2 * column + half) + panelBytes(Base3::kBits, n),
+                 panelBytes(Base3::kBits, kChunkNeurons));
+      list.addColumn(summedLines(expert, column) + n * stride, stride, kChunkNeurons);
+    }
+    return list.drain();
+  }
+
+  void gateUp(size_t expert, Range chunks) {
     const auto group = groups.of(expert);
     if (group.empty())
       return;
-    const size_t first = chunk * kChunkNeurons;
-    const auto scales = [&](NeuronRow row) {
-      return launch.operand<float>(2) + layout.scaleIndex(expert, row) + first;
-    };
     const auto input = [&](size_t i) HWY_ATTR { return rotatedRow(launch, group[i] / top); };
-    for (const NeuronRow row : {GateRow, UpRow}) {
-      unpackTile<Base3>(launch.operand<std::uint8_t>(3) + layout.gateUpOffset(expert, chunk, row),
-                        layout.width, tiles[0]);
-      addDotted(residual + layout.residualOffset(expert, first, row), stride, layout.width,
-                tiles[0]);
-      multiplyTile(tiles[0], group.size(), input, [&](size_t i, const std::int32_t *dots) HWY_ATTR {
-        float *a = h + placeOf(group[i]) * layout.neurons + first;
-        float u[kChunkNeurons];
-        scalePanel(dots, input(i).trailer(), kTwiceCentre, scales(row), row == GateRow ? a : u);
-        if (row == UpRow)
-          activate(a, u, routes[group[i]].gate, scales(DownRow));
-      });
-    }
+    Lines upcoming = gateUpLines(expert, chunks.begin, GateRow);
+    for (size_t chunk = chunks.begin; chunk < chunks.end; ++chunk)
+      for (const NeuronRow row : {GateRow, UpRow}) {
+        const size_t first = chunk * kChunkNeurons;
+        const auto scales = [&](NeuronRow of) {
+          return launch.operand<float>(2) + layout.scaleIndex(expert, of) + first;
+        };
+        for (size_t k = 0; k < layout.width; k += kMinRotationBlock) {
+          std::uint8_t *slice = tiles[0] + tileOffset(k, 0);
+          unpackTile<Base3>(gateUpPanel(expert, chunk, row) + panelBytes(Base3::kBits, k),
+                            kMinRotationBlock, slice,
+                            takeShare(upcoming, (layout.width - k) / kMinRotationBlock));
+          addDotted(residual + layout.residualOffset(expert, first, row) + k / 2, stride,
+                    kMinRotationBlock, slice);
+        }
+        if (row == GateRow)
+          upcoming = gateUpLines(expert, chunk, UpRow);
+        else if (chunk + 1 < chunks.end)
+          upcoming = gateUpLines(expert, chunk + 1, GateRow);
+        multiplyTile(tiles[0], group.size(), upcoming, input,
+                     [&](size_t i, const std::int32_t *dots) HWY_ATTR {
+                       float *a = h + placeOf(group[i]) * layout.neurons + first;
+                       float u[kChunkNeurons];
+                       scalePanel(dots, input(i).trailer(), kTwiceCentre, scales(row),
+                                  row == GateRow ? a : u);
+                       if (row == UpRow)
+                         activate(a, u, routes[group[i]].gate, scales(DownRow));
+                     });
+      }
   }
 
   /// Turns a into h.
@@ -148,25 +197,38 @@ private:
   /// Adds the experts, in rising order, to one column of two panels.
   void down(size_t column, Range rows, float *sums) {
     std::fill(sums + rows.begin * kSummedLineOutputs, sums + rows.end * kSummedLineOutputs, 0.0F);
-    for (size_t expert = 0; expert < launch.params.experts; ++expert) {
-      const auto group = groups.of(expert, {rows.begin * top, rows.end * top});
-      if (group.empty())
-        continue;
-      for (size_t half = 0; half < 2; ++half)
-        unpackTile<Base3>(launch.operand<std::uint8_t>(4) +
-                              layout.downOffset(expert, 2 * column + half),
-                          layout.neurons, tiles[half]);
-      addSummed(residual + layout.residualOffset(expert, 0, DownRow) + column * kLineBytes, stride,
-                layout.neurons, tiles);
+    const auto groupOf = [&](size_t expert) {
+      return groups.of(expert, {rows.begin * top, rows.end * top});
+    };
+    const auto activeFrom = [&](size_t expert) {
+      while (expert < launch.params.experts && groupOf(expert).empty())
+        ++expert;
+      return expert;
+    };
+    Lines upcoming;
+    for (size_t next = activeFrom(0); next < launch.params.experts;) {
+      const size_t expert = std::exchange(next, activeFrom(next + 1));
+      const auto group = groupOf(expert);
+      for (size_t n = 0; n < layout.neurons; n += kChunkNeurons) {
+        std::uint8_t *const slices[] = {tiles[0] + tileOffset(n, 0), tiles[1] + tileOffset(n, 0)};
+        Lines due = takeShare(upcoming, (layout.neurons - n) / kChunkNeurons);
+        for (size_t half = 0; half < 2; ++half)
+          unpackTile<Base3>(downPanel(expert, 2 * column + half) + panelBytes(Base3::kBits, n),
+                            kChunkNeurons, slices[half], takeShare(due, 2 - half));
+        addSummed(summedLines(expert, column) + n * stride, stride, kChunkNeurons, slices);
+      }
+      if (next < launch.params.experts)
+        upcoming = downLines(next, column);
       const auto input = [&](size_t i) {
         return Int8Row{roundedAt(placeOf(group[i])), layout.neurons};
       };
       for (size_t half = 0; half < 2; ++half)
-        multiplyTile(
-            tiles[half], group.size(), input, [&](size_t i, const std::int32_t *dots) HWY_ATTR {
-              addCentred(dots, kPanelOutputs, input(i).trailer(), kTwiceCentre,
-                         sums + group[i] / top * kSummedLineOutputs + half * kPanelOutputs);
-            });
+        multiplyTile(tiles[half], group.size(), upcoming, input,
+                     [&](size_t i, const std::int32_t *dots) HWY_ATTR {
+                       addCentred(dots, kPanelOutputs, input(i).trailer(), kTwiceCentre,
+                                  sums + group[i] / top * kSummedLineOutputs +
+                                      half * kPanelOutputs);
+                     });
     }
     for (size_t row = rows.begin; row < rows.end; ++row)
       std::copy_n(sums + row * kSummedLineOutputs, kSummedLineOutputs,
@@ -183,6 +245,7 @@ private:
   std::int8_t *rounded;
   const std::uint8_t *residual;
   size_t stride; ///< From a neuron's residual rows to the next one's.
+  LineList list;
   std::uint8_t *tiles[2] = {};
 };
 

@@ -11,6 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace moert::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Residual rows are requested during the base's products, but a core whose queue is full drops
+/// some requests. So each row is requested again, this many rows before its use.
+constexpr size_t kRowsAhead = 8;
+
 /// A kernel's operands; it lacks the weights that it does not read.
 struct Layer {
   const Launch &launch;
@@ -20,6 +24,9 @@ struct Layer {
   size_t routeCount = launch.rowCount() * top;
   const float *scales = nullptr;
   const std::uint8_t *gateUp = nullptr, *down = nullptr, *residual = nullptr;
+
+  /// Of one neuron's residual.
+  size_t dottedBytes() const { return layout.residualOffset(0, 0, DownRow); }
 };
 
 /// 64 neurons of one route.
@@ -70,8 +77,8 @@ HWY_INLINE void sigmoids(const float *a, float *result) {
 }
 
 /// Computes a and u from the base, chooses the critical neurons, and writes h of the others.
-CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, float *HWY_RESTRICT a,
-                       float *HWY_RESTRICT u, float *HWY_RESTRICT h) {
+CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gathered,
+                       float *HWY_RESTRICT a, float *HWY_RESTRICT u, float *HWY_RESTRICT h) {
   const Int8Row x = rotatedRow(layer.launch, chunk.route / layer.top);
   const float *gateScales = chunk.scales(layer, GateRow);
   const float *upScales = chunk.scales(layer, UpRow);
@@ -80,9 +87,10 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, float *HWY_R
     prefetchBytes(scales, kChunkNeurons * sizeof(float));
 
   std::int32_t dots[1][kPanelOutputs];
-  dotPanel<Base3, 1>(chunk.base(layer, GateRow), chunk.base(layer, UpRow), {x}, dots);
+  dotPanel<Base3, 1>(chunk.base(layer, GateRow), chunk.base(layer, UpRow), {x}, dots,
+                     takeShare(gathered, 2));
   scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, gateScales, a);
-  dotPanel<Base3, 1>(chunk.base(layer, UpRow), next.base(layer, GateRow), {x}, dots);
+  dotPanel<Base3, 1>(chunk.base(layer, UpRow), next.base(layer, GateRow), {x}, dots, gathered);
   scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, upScales, u);
 
   float gates[kChunkNeurons];
@@ -104,14 +112,16 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, float *HWY_R
   return bits;
 }
 
-void requestResiduals(const Layer &layer, Chunk chunk, CriticalBits bits) {
+/// Those of the critical neurons' residuals of gate and up.
+Lines dottedLines(const Layer &layer, Chunk chunk, CriticalBits bits, LineList &list) {
   for (; bits != 0; bits &= bits - 1)
-    prefetchBytes(chunk.residual(layer, std::countr_zero(bits)), 2 * layer.layout.width / 2);
+    list.add(chunk.residual(layer, std::countr_zero(bits)), layer.dottedBytes());
+  return list.drain();
 }
 
 /// Writes h of the critical neurons, from base and residual together, and zero for the others.
 HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, const float *baseA,
-                        const float *baseU, float *h, ResidualCounts &counts) {
+                        const float *baseU, float *h, ResidualCounts &counts, Lines gathered = {}) {
   counts.criticalNeurons += std::popcount(bits);
   counts.activeNeurons +=
       std::min(kChunkNeurons, layer.launch.params.neurons - chunk.index * kChunkNeurons);
@@ -124,8 +134,18 @@ HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, cons
   const float *downScales = chunk.scales(layer, DownRow);
   float a[kChunkNeurons] = {};
   float u[kChunkNeurons];
+  CriticalBits ahead = bits;
+  const auto requestAgain = [&] {
+    if (ahead != 0)
+      prefetchBytes(chunk.residual(layer, std::countr_zero(ahead)), layer.dottedBytes());
+    ahead &= ahead - 1;
+  };
+  for (size_t i = 0; i < kRowsAhead; ++i)
+    requestAgain();
   for (CriticalBits left = bits; left != 0; left &= left - 1) {
     const size_t n = std::countr_zero(left);
+    request(takeShare(gathered, std::popcount(left)));
+    requestAgain();
     const auto dots = dotResiduals<2>(chunk.residual(layer, n), x);
     a[n] = baseA[n] + centred(dots[GateRow], x.trailer(), Residual4::kTwiceCentre) * gateScales[n];
     u[n] = baseU[n] + centred(dots[UpRow], x.trailer(), Residual4::kTwiceCentre) * upScales[n];
@@ -143,7 +163,8 @@ class ResidualSum {
 public:
   ResidualSum(const Layer &layer, Worker &worker)
       : layer(layer), rows(worker.scratch<const std::uint8_t *>(layer.layout.neurons)),
-        weights(worker.scratch<std::int8_t>(layer.layout.neurons)) {}
+        weights(worker.scratch<std::int8_t>(layer.layout.neurons)),
+        list(worker, layer.layout.neurons * layer.layout.width / 2) {}
 
   void select(size_t expert, Int8Row h) {
     count = 0;
@@ -159,13 +180,14 @@ public:
       take(0, 0);
   }
 
-  void request(Range columns) const {
+  Lines linesOf(Range columns) {
     for (size_t i = 0; i < count; ++i)
-      prefetchBytes(rows[i] + columns.begin * kLineBytes,
-                    (columns.end - columns.begin) * kLineBytes);
+      list.add(rows[i] + columns.begin * kLineBytes, (columns.end - columns.begin) * kLineBytes);
+    return list.drain();
   }
 
-  HWY_FLATTEN void addColumn(size_t column, const Int8Trailer &h, float *y) const {
+  HWY_FLATTEN void addColumn(size_t column, size_t endColumn, const Int8Trailer &h,
+                             float *y) const {
     std::int32_t dots[kSummedLineOutputs];
     for (size_t part = 0; part < kLineParts; ++part) {
       Ints sums[2 * kPanelLines];
@@ -173,6 +195,8 @@ public:
       for (Ints &sum : sums)
         sum = hn::Zero(kI32);
       for (size_t i = 0; i < count; i += kQuadInputs) {
+        for (size_t row = i; column + 1 < endColumn && row < i + kQuadInputs; ++row)
+          hwy::Prefetch(rows[row] + (column + 1) * kLineBytes);
         Levels levels[2][kPanelLines];
         unpackSummed(rows + i, column * kLineBytes + part * kVectorBytes, levels);
         MOE_UNROLL
@@ -191,6 +215,7 @@ private:
   const Layer &layer;
   const std::uint8_t **rows;
   std::int8_t *weights;
+  LineList list;
   size_t count = 0;
 };
 
@@ -225,9 +250,10 @@ void throughDown(const Layer &layer, Worker &worker, std::array<const float *, k
       const size_t expert = layer.routes[route].expert;
       for (size_t i = 0; i < kInputs; ++i)
         roundToInt8(hs[i] + route * layout.neurons, layout.neurons, rounded[i]);
+      Lines gathered;
       if constexpr (kResidual) {
         residual.select(expert, inputs.back());
-        residual.request(columns);
+        gathered = residual.linesOf(columns);
       }
       if constexpr (kBase) {
         const size_t following = layer.routes[std::min(route + 1, layer.routeCount - 1)].expert;
@@ -237,15 +263,16 @@ void throughDown(const Layer &layer, Worker &worker, std::array<const float *, k
                                                      : layout.downOffset(following, panels.begin);
           std::int32_t dots[kInputs][kPanelOutputs];
           dotPanel<Base3>(layer.down + layout.downOffset(expert, panel), layer.down + next, inputs,
-                          dots);
+                          dots, takeShare(gathered, panels.end - panel));
           for (size_t i = 0; i < kInputs; ++i)
             addCentred(dots[i], kPanelOutputs, inputs[i].trailer(), Base3::kTwiceCentre,
                        baseSums[i] + panel * kPanelOutputs);
         }
       }
+      request(gathered);
       if constexpr (kResidual)
         for (size_t column = columns.begin; column < columns.end; ++column)
-          residual.addColumn(column, inputs.back().trailer(),
+          residual.addColumn(column, columns.end, inputs.back().trailer(),
                              residualSum + column * kSummedLineOutputs);
     }
 
@@ -272,7 +299,7 @@ void splitRoute(const Launch &launch, Worker &worker) {
     const size_t offset = chunks[i].offset(layer);
     float *a = preactivations(layer, chunks[i], launch.operand<float>(4));
     launch.operand<CriticalBits>(5)[offset / kChunkNeurons] =
-        arbitrate(layer, chunks[i], chunks[i + 1], a, a + layer.layout.neurons,
+        arbitrate(layer, chunks[i], chunks[i + 1], {}, a, a + layer.layout.neurons,
                   launch.operand<float>(6) + offset);
   }
 }
@@ -286,11 +313,12 @@ void residualGlu(const Launch &launch, Worker &worker) {
   const auto bitsOf = [&](Chunk chunk) {
     return launch.operand<CriticalBits>(3)[chunk.offset(layer) / kChunkNeurons];
   };
+  LineList list(worker, kChunkNeurons * layer.dottedBytes());
   for (size_t i = 0; i < chunks.size(); ++i) {
-    requestResiduals(layer, chunks[i + 1], bitsOf(chunks[i + 1]));
     const float *a = preactivations(layer, chunks[i], launch.operand<float>(2));
     refine(layer, chunks[i], bitsOf(chunks[i]), a, a + layer.layout.neurons,
-           h + chunks[i].offset(layer), worker.counts);
+           h + chunks[i].offset(layer), worker.counts,
+           dottedLines(layer, chunks[i + 1], bitsOf(chunks[i + 1]), list));
   }
   worker.barrier();
   throughDown<1, false, true>(layer, worker, {h}, launch.operand<float>(7));
@@ -315,11 +343,15 @@ void splitExperts(const Launch &launch, Worker &worker) {
     alignas(kLineBytes) float a[kChunkNeurons], u[kChunkNeurons];
     CriticalBits bits;
   } turns[2];
+  LineList list(worker, kChunkNeurons * layer.dottedBytes());
+  Lines gathered;
   for (size_t i = 0; i <= chunks.size(); ++i) {
     if (auto &turn = turns[i % 2]; i < chunks.size()) {
-      turn.bits = arbitrate(layer, chunks[i], chunks[i + 1], turn.a, turn.u,
+      turn.bits = arbitrate(layer, chunks[i], chunks[i + 1], gathered, turn.a, turn.u,
                             others + chunks[i].offset(layer));
-      requestResiduals(layer, chunks[i], turn.bits);
+      gathered = dottedLines(layer, chunks[i], turn.bits, list);
+    } else {
+      request(gathered);
     }
     if (const auto &turn = turns[(i + 1) % 2]; i > 0)
       refine(layer, chunks[i - 1], turn.bits, turn.a, turn.u,

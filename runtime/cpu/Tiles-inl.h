@@ -20,10 +20,13 @@ HWY_INLINE constexpr size_t tileOffset(size_t input, size_t line) {
   return input * kPanelOutputs + line % 2 * kTileQuadBytes + line / 2 * kLineBytes;
 }
 
+/// Meanwhile requests `upcoming`.
 template <class Code>
 HWY_NOINLINE HWY_FLATTEN void unpackTile(const std::uint8_t *panel, size_t inputs,
-                                         std::uint8_t *tile) {
-  for (size_t k = 0; k < inputs; k += kBlockInputs, panel += Code::kBits * kLineBytes)
+                                         std::uint8_t *tile, Lines upcoming) {
+  const size_t perBlock = divideUp(upcoming.size(), inputs / kBlockInputs);
+  for (size_t k = 0; k < inputs; k += kBlockInputs, panel += Code::kBits * kLineBytes) {
+    request(takeLines(upcoming, perBlock));
     for (size_t part = 0; part < kLineBytes; part += kVectorBytes) {
       Levels levels[kCodesPerPack];
       unpackBlock<Code>(panel + part, levels);
@@ -31,12 +34,13 @@ HWY_NOINLINE HWY_FLATTEN void unpackTile(const std::uint8_t *panel, size_t input
       for (size_t line = 0; line < kCodesPerPack; ++line)
         hn::Store(levels[line], kU8, tile + tileOffset(k, line) + part);
     }
+  }
 }
 
 template <size_t kRows>
 HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
-                                const std::int8_t *const *rows,
-                                std::int32_t (*dots)[kPanelOutputs]) {
+                                const std::int8_t *const *rows, std::int32_t (*dots)[kPanelOutputs],
+                                Lines upcoming) {
   for (size_t first = 0; first < kPanelOutputs; first += kBlockVectors * kLanes) {
     Ints sums[kRows][kBlockVectors];
     MOE_UNROLL
@@ -46,6 +50,8 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
       sum = hn::Zero(kI32);
     const std::uint8_t *quad = tile + first * kQuadInputs;
     for (size_t k = 0; k < inputs; k += kQuadInputs, quad += kTileQuadBytes) {
+      if (!upcoming.empty())
+        request(takeLines(upcoming, 1));
       Levels levels[kBlockVectors];
       MOE_UNROLL
       for (size_t v = 0; v < kBlockVectors; ++v)
@@ -67,10 +73,11 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
   }
 }
 
-/// `input(i)` is the Int8Row i, and `use(i, dots)` takes its products with the tile.
+/// `input(i)` is the Int8Row i, and `use(i, dots)` takes its products with the tile. Meanwhile it
+/// takes and requests as many of `upcoming` as there is time for.
 template <class Input, class Use>
-HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, const Input &input,
-                             const Use &use) {
+HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, Lines &upcoming,
+                             const Input &input, const Use &use) {
   alignas(kLineBytes) std::int32_t dots[kBlockRows][kPanelOutputs];
   const std::int8_t *values[kBlockRows];
   for (size_t first = 0; first < rows; first += kBlockRows) {
@@ -78,7 +85,10 @@ HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, const Input 
     for (size_t row = 0; row < count; ++row)
       values[row] = input(first + row).values;
     withCount<kBlockRows>(count, [&]<size_t kRows>(hwy::SizeTag<kRows>) HWY_ATTR {
-      multiplyBlock<kRows>(tile, input(first).size, values, dots);
+      const size_t inputs = input(first).size;
+      const size_t even = divideUp(upcoming.size(), divideUp(rows - first, kBlockRows));
+      multiplyBlock<kRows>(tile, inputs, values, dots,
+                           takeLines(upcoming, std::min(even, inputs / kQuadInputs)));
     });
     for (size_t row = 0; row < count; ++row)
       use(first + row, dots[row]);

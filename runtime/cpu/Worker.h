@@ -5,13 +5,18 @@
 #include "runtime/cpu/Team.h"
 #include "runtime/system/Pages.h"
 
-#include <cstdlib>
+#include <hwy/base.h>
 
 namespace moert {
 
 struct Range {
   size_t begin, end;
 };
+
+/// One of `pieces` nearly equal parts of `items`; the first has an item if any has.
+inline Range pieceOf(size_t items, size_t piece, size_t pieces) {
+  return {divideUp(items * piece, pieces), divideUp(items * (piece + 1), pieces)};
+}
 
 /// Every member of the team runs every kernel, and makes the same calls of `forEach` and `barrier`.
 struct alignas(kLineBytes) Worker {
@@ -26,9 +31,7 @@ struct alignas(kLineBytes) Worker {
   const char *failure = nullptr;
 
   /// This thread's contiguous part of `items`: for short, even work that streams memory.
-  Range share(size_t items) const {
-    return {divideUp(items * seat, team->size()), divideUp(items * (seat + 1), team->size())};
-  }
+  Range share(size_t items) const { return pieceOf(items, seat, team->size()); }
 
   /// Hands `items` to whichever thread is free: for long or uneven work.
   template <class Body>
@@ -47,7 +50,7 @@ struct alignas(kLineBytes) Worker {
     std::byte *start = scratchPages.data() + scratchUsed;
     scratchUsed += roundUp(count * sizeof(T), kLineBytes);
     if (scratchUsed > scratchPages.size())
-      std::abort(); // scratchBytes in Cpu.cpp has missed this use.
+      HWY_ABORT("a kernel has outgrown scratchBytes in Cpu.cpp; please report this");
     return reinterpret_cast<T *>(start);
   }
 };

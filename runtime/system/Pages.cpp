@@ -32,6 +32,7 @@ Pages Pages::map(const std::filesystem::path &file) {
   void *address = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(opened.get()), 0);
   if (address == MAP_FAILED)
     throw Error("{}: cannot map it: {}", file.string(), std::strerror(errno));
+  madvise(address, size, MADV_HUGEPAGE);
   return {address, size};
 }
 
