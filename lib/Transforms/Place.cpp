@@ -19,11 +19,17 @@ namespace moec {
 namespace {
 
 constexpr uint32_t kDefaultContext = 4096;
+/// The logits of a prefill chunk take much memory, and generation wants only one row of them. But
+/// an unsplit model is the reference of `moert eval`, which wants them all.
+constexpr uint32_t kPrefillOutputs = 32, kReferenceOutputs = 256;
 /// The speed is predicted for the start of a conversation, where benchmarks measure it.
 constexpr uint32_t kPredictionDepth = 64;
 /// The arena is not laid out yet. With reuse it needs less than all the activations of its largest
 /// part; the second share covers values that cross parts, and gaps.
 constexpr Bytes kArenaShares = 2;
+/// A base on the GPU frees host memory and cores, which a timeline of one decode step does not see.
+/// So it stays there unless that loses more than a layer's fixed costs, which are estimates anyway.
+constexpr double kBaseOnGpuMicroseconds = 150;
 
 Target withLimits(Target target, ModelOp model) {
   const uint32_t positions = model.getPositions();
@@ -37,6 +43,10 @@ Target withLimits(Target target, ModelOp model) {
     target.context = std::min(kDefaultContext, positions);
   target.prefillTokens =
       std::min<uint64_t>(target.prefillTokens, uint64_t{target.context} * target.sequences);
+  if (target.prefillOutputs == 0)
+    target.prefillOutputs = llvm::any_of(model.kernels(), llvm::IsaPred<ExpertsOp>)
+                                ? kReferenceOutputs
+                                : kPrefillOutputs;
   target.prefillOutputs =
       std::min(target.prefillTokens, std::max(target.prefillOutputs, target.sequences));
   return target;
@@ -126,6 +136,7 @@ struct Choice : Part {
   const Footprint &takes(Lane memory, Lane partLane) const {
     return footprints[static_cast<size_t>(partLane)][static_cast<size_t>(memory)];
   }
+  bool hasBase() const { return llvm::any_of(ops, llvm::IsaPred<SplitRouteOp>); }
   const Footprint &onGpu() const { return takes(Lane::Gpu, Lane::Gpu); }
 
   std::vector<PlacedOp> on(Lane partLane) const {
@@ -212,7 +223,8 @@ private:
 
   /// The microseconds that a part saves on the GPU, given where its neighbours are.
   double gain(const Choice &choice) const {
-    double saved = choice.cpuMicroseconds - choice.gpuMicroseconds;
+    double saved = choice.cpuMicroseconds - choice.gpuMicroseconds +
+                   (choice.hasBase() ? kBaseOnGpuMicroseconds : 0);
     const auto border = [&](const Choice &neighbour, const Choice &earlier) {
       const double crossing = timeline.crossingMicroseconds(earlier.ops.back()->getResult(0));
       saved += neighbour.lane == Lane::Gpu ? crossing : -crossing;
@@ -266,7 +278,8 @@ private:
         choice->lane = Lane::Cpu;
     }
 
-    if (timeline.microseconds(placedOps()) >= withoutGpu)
+    const auto bases = static_cast<double>(llvm::count_if(onGpu, std::mem_fn(&Choice::hasBase)));
+    if (timeline.microseconds(placedOps()) - bases * kBaseOnGpuMicroseconds >= withoutGpu)
       for (Choice *choice : onGpu)
         choice->lane = Lane::Cpu;
   }
@@ -275,9 +288,12 @@ private:
     if (!choice.fixedBy.empty())
       return choice.fixedBy;
     const bool faster = choice.gpuMicroseconds < choice.cpuMicroseconds;
-    if (choice.lane == Lane::Gpu)
-      return fmt::format("{}, with {} of GPU memory left", faster ? "faster" : "saves crossings",
+    if (choice.lane == Lane::Gpu) {
+      const char *otherwise =
+          choice.hasBase() ? "frees the host at little cost" : "saves crossings";
+      return fmt::format("{}, with {} of GPU memory left", faster ? "faster" : otherwise,
                          formatBytes(left));
+    }
     if (!faster)
       return "no faster on the GPU";
     const Bytes arena = footprintOn(Lane::Gpu).arena;

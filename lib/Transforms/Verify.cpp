@@ -154,7 +154,7 @@ void requireFit(const moert::PlanT &plan, Lane lane, Bytes capacity) {
   const Bytes weights =
       moert::spaceBytes(plan, host ? moert::Space::HostWeights : moert::Space::GpuWeights);
   const char *remedy = weights < capacity ? "lower --context or --max-batch"
-                       : host             ? "choose a --quality with smaller weights"
+                       : host             ? "choose a smaller model or --quality"
                                           : "set fewer ops to the GPU";
   throw moert::Error("the plan does not fit {}: it needs {} of {} memory ({} of weights, {} of KV "
                      "cache and activations) and there is {}, {} too little; {}, or plan for more "

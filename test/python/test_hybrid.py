@@ -4,13 +4,14 @@ import pytest
 
 from commands import attempt, run, run_json
 
-# A tiny model is worth a GPU only beside a CPU this slow.
-GPU = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8", "--set", "cpu.bandwidth_gbs=0.01"
+
+GPU = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8"
 PLANS = {
     "hybrid": GPU,
     "unfused-batch": (*GPU, "--no-fusion", "--max-batch", 3, "--context", 100),
     "part-on-cpu": (*GPU, "--set", "gpu.memory_gb=0.009"),
-    "exact": (*GPU, "--quality", "exact"),
+    # With no base to hold, a GPU is worth using for a tiny model only beside a CPU this slow.
+    "exact": (*GPU, "--quality", "exact", "--set", "cpu.bandwidth_gbs=0.01"),
 }
 NO_USABLE_GPU = "has no CUDA", "no NVIDIA driver", "failed to find a GPU", "failed to load a kernel"
 

@@ -9,12 +9,12 @@ namespace moec {
 
 /// How a weight is made from the checkpoint's tensors, and laid out (see runtime/formats).
 enum class Form : std::uint8_t {
-  Plain,          ///< The tensor's own bytes.
-  Float,          ///< The tensor as float32.
-  Uniform6,       ///< A PackedMatrix.
-  Base,           ///< A PackedMatrix of Base3.
-  Residual,       ///< The ResidualMatrix of the Base from the same tensor.
-  ExpertScales,   ///< This and the rest come from two tensors, gate_up and down.
+  Plain,        ///< The tensor's own bytes.
+  Float,        ///< The tensor as float32.
+  Uniform6,     ///< A PackedMatrix.
+  Base,         ///< A PackedMatrix of Base3.
+  Residual,     ///< The ResidualMatrix of the Base from the same tensor.
+  ExpertScales, ///< This and the rest come from two tensors, gate_up and down.
   ExpertGateUp,
   ExpertDown,
   ExpertResidual,
@@ -46,8 +46,8 @@ struct Target {
   /// 0 for the default: 4096 positions, or the model's own limit if that is less.
   std::uint32_t context = 0;
   std::uint32_t sequences = 1;
-  /// The size of a prefill chunk, and how many of its rows can have logits.
-  std::uint32_t prefillTokens = 512, prefillOutputs = 32;
+  /// The size of a prefill chunk, and how many of its rows can have logits (0 for the default).
+  std::uint32_t prefillTokens = 512, prefillOutputs = 0;
   bool fuse = true;
 };
 
