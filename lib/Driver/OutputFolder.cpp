@@ -2,6 +2,7 @@
 #include "OutputFolder.h"
 
 #include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -20,9 +21,11 @@ using moert::Error;
 constexpr const char *kWorkspaceSuffix = ".moec-partial";
 
 /// The plan first: it is what marks a folder as ours to replace.
+/// The plan comes last.
 std::vector<const char *> modelFiles() {
-  std::vector<const char *> names{moert::kPlanFile, moert::kWeightsFile, kModelFile};
+  std::vector<const char *> names{moert::kWeightsFile, kModelFile};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  names.push_back(moert::kPlanFile);
   return names;
 }
 
@@ -141,7 +144,9 @@ void OutputFolder::commit() {
       renameat2(AT_FDCWD, draftPath.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0)
     return flushToDisk(target.parent_path());
 
-  // Nor can an immovable folder be exchanged, or one on NFS.
+  // Nor can an immovable folder be exchanged, or one on NFS. Meanwhile its plan is empty, so that
+  // a kill cannot leave a mixture of two models that opens.
+  moert::writeFile(target / moert::kPlanFile, "");
   for (const char *name : modelFiles())
     if (fs::exists(draftPath / name))
       fs::rename(draftPath / name, target / name);
