@@ -80,7 +80,7 @@ void Model::checkToken(std::int64_t id) const {
 void Model::checkLength(std::string_view what, size_t tokens) const {
   if (tokens > compiled.context)
     throw Error("{} has {} tokens, but {} was compiled for a context of {}; shorten it, or compile "
-                "with --context {}",
+                "with --context {} if the model allows that",
                 what, tokens, folder.string(), compiled.context, tokens);
 }
 

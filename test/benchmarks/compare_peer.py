@@ -13,6 +13,16 @@ from typing import Any
 
 PHASES = ("prefill", "decode")
 MOERT = "moert"
+# Only ik_llama.cpp has the switches after -fa: repacking, huge pages, and merged matrices.
+SETTINGS = (
+    "-fa 0",
+    "-fa 1",
+    "-fa 1 -rtr 1",
+    "-fa 1 -thp 1",
+    "-fa 1 -rtr 1 -thp 1",
+    "-fa 1 -thp 1 -mqkv 1 -muge 1",
+    "-fa 1 -rtr 1 -thp 1 -mqkv 1 -muge 1",
+)
 
 type Speeds = dict[str, float]
 
@@ -28,10 +38,11 @@ def output_of(*command: object) -> str:
 
 
 def peer_settings(llama_bench: Path) -> list[str]:
-    """Each combination of the switches that this build has: only ik_llama.cpp has -rtr."""
+    """Those of SETTINGS that this build has the switches for."""
     usage = output_of(llama_bench, "--help")
-    choices = [(f"{flag} 0", f"{flag} 1") for flag in ("-rtr", "-fa") if f"{flag}," in usage]
-    return [" ".join(choice) for choice in itertools.product(*choices)]
+    return [
+        setting for setting in SETTINGS if all(f"{flag}," in usage for flag in setting.split()[::2])
+    ]
 
 
 def measure_moert(arguments: argparse.Namespace) -> Speeds:
