@@ -33,7 +33,7 @@ constexpr std::pair<std::string_view, std::string_view> kShipped[] = {
 /// A machine's figures by key, as a file and then the overrides give them.
 class Figures {
 public:
-  Figures() {
+  explicit Figures(const Hardware &start = {}) : hardware(start), gpuCount(start.gpuCount) {
     for (auto [prefix, processor] : {std::pair{"cpu.", &hardware.cpu}, {"gpu.", &hardware.gpu}})
       for (auto [key, member] : {std::pair{"memory_gb", &Processor::memoryGB},
                                  {"bandwidth_gbs", &Processor::bandwidthGBs},
@@ -73,9 +73,18 @@ public:
     return hardware;
   }
 
+  /// Those that are set, one a line.
+  std::string print() const {
+    std::string text;
+    for (const auto &[key, value] : slots)
+      if (*value != 0)
+        text += fmt::format("{} = {}\n", key, *value);
+    return text;
+  }
+
 private:
   Hardware hardware;
-  double gpuCount = 0;
+  double gpuCount;
   std::map<std::string, double *> slots;
 };
 
@@ -148,6 +157,10 @@ Hardware loadHardware(const std::string &nameOrFile, std::span<const std::string
   return figures.finish(
       path.extension() == ".toml" ? path.stem() : path.filename(),
       [&](const std::string &key) { return lineOf(file.get(key.substr(0, key.find('.')))); });
+}
+
+std::string printHardware(const Hardware &hardware) {
+  return fmt::format("{} = {}\n{}", kVersionKey, kFileVersion, Figures(hardware).print());
 }
 
 } // namespace moec

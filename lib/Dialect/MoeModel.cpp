@@ -120,6 +120,8 @@ LogicalResult ModelOp::verifyRegions() {
   for (const int32_t token : getEndTokens())
     if (static_cast<uint32_t>(token) >= getVocabulary())
       return emitOpError("has end token ") << token << ", which is outside its vocabulary";
+  if (!(getTheta() >= 0 && getAlpha() > 0 && std::isfinite(getAlpha())))
+    return emitOpError("needs a theta of 0 or more, and a finite alpha above 0");
   const WalkResult foreign = walk([](Operation *op) {
     return isa<KernelOp, LayerOp, YieldOp, ModelOp>(op)
                ? WalkResult::advance()

@@ -215,6 +215,7 @@ void ResidualGluOp::describe(Description &step) {
   step.rowsOf(getQ());
   step.routedBy(getRoutes());
   step.expectCritical(getShare());
+  step.within("a share", getPrefillShare().value_or(0), 0, 1);
   step.useSplit(getScales(), Form::ExpertScales);
   step.useSplit(getResidual(), Form::ExpertResidual);
 }

@@ -1,12 +1,13 @@
 // Compiling a checkpoint: import, split, calibrate and round.
 #include "Source.h"
 
+#include "Texts.h"
+#include "moec/Calibrate/BatchPlan.h"
+#include "moec/Calibrate/Quick.h"
 #include "moec/Quantize/Calibration.h"
 #include "moec/Quantize/CalibrationBatch.h"
 #include "moec/Quantize/Elements.h"
-#include "runtime/plan/Folder.h"
 #include "runtime/system/Error.h"
-#include "runtime/tokenizer/Tokenizer.h"
 
 #include <fmt/ranges.h>
 
@@ -30,12 +31,14 @@ public:
                   "--emit moe`, or give the compiled model as MODEL",
                   options.ir.string(), options.model);
     imported.checkTensors(checkpoint);
-    splitOptions.criticalShare = options.criticalShare.value_or(splitOptions.criticalShare);
-    if (!isExact())
+    if (!isExact()) {
+      SplitOptions splitOptions = presetNamed(quality()).split;
+      splitOptions.criticalShare = options.criticalShare.value_or(splitOptions.criticalShare);
       model.split(splitOptions);
-    else if (options.criticalShare || !options.calibrationText.empty())
+    } else if (options.criticalShare || !options.calibrationText.empty()) {
       throw Error("--quality exact rounds nothing, so it takes neither --critical-share nor "
                   "--calibration-text");
+    }
   }
 
   const ModelIR &original() const override { return imported; }
@@ -45,30 +48,30 @@ public:
     lowered.plan.model = fs::exists(options.model)
                              ? fs::canonical(options.model).filename().string()
                              : options.model;
-    lowered.plan.quality = isExact() ? kExact : kBalanced;
+    lowered.plan.quality = quality();
     return lowered;
   }
 
   const ModelIR &writeWeights(const fs::path &path, const moert::PlanT &plan) override {
     // Also at `exact`: a model whose tokenizer cannot be read cannot be run.
-    const moert::Tokenizer tokenizer(checkpoint.folder() / moert::kTokenizerFile);
-    std::optional<Calibration> calibration;
-    if (!isExact())
-      calibration = prepareCalibration(calibrationTokens(tokenizer, plan.vocabulary));
+    const Texts texts(checkpoint.folder(), plan.vocabulary, options.calibrationText);
+    const Texts::Divided text = isExact() ? Texts::Divided() : texts.divide();
     const std::vector<Weight> weights = model.weights();
     WeightsFile file(path, plan.weightsFileBytes);
     checkValues(weights);
 
     file.copyUnrounded(weights, checkpoint);
-    if (calibration)
-      for (const auto &[gateUp, threshold] :
-           roundWeights(std::move(*calibration), checkpoint, weights, file))
-        model.setThreshold(gateUp, threshold);
+    if (isExact())
+      return model;
+    roundWeights(prepareCalibration(text.forRounding), checkpoint, weights, file);
+    model.setArbitration(arbitrateQuickly({checkpoint, imported, model, path}, text.heldOut,
+                                          presetNamed(quality()), options.criticalShare));
     return model;
   }
 
 private:
-  bool isExact() const { return options.quality == kExact; }
+  std::string quality() const { return options.quality.value_or(kBalanced); }
+  bool isExact() const { return quality() == kExact; }
 
   /// Lists the tensors that no weight comes from, and checks that the others are finite.
   void checkValues(std::span<const Weight> weights) const {
@@ -88,44 +91,14 @@ private:
           unused.size() > kListed ? fmt::format(" and {} more", unused.size() - kListed) : "");
   }
 
-  std::vector<std::uint32_t> calibrationTokens(const moert::Tokenizer &tokenizer,
-                                               std::uint32_t vocabulary) const {
-    const bool isDefault = options.calibrationText.empty();
-    const std::string name = isDefault ? "the calibration text" : options.calibrationText.string();
-    const std::string text =
-        isDefault ? std::string(defaultCalibrationText()) : moert::readText(name);
-    std::vector<std::uint32_t> tokens;
-    try {
-      tokens = tokenizer.encode(text);
-    } catch (const Error &error) {
-      throw Error("{}: {}", name, error.what());
-    }
-    // A tokenizer may have added tokens that the model has no embedding for.
-    std::erase_if(tokens, [&](std::uint32_t token) { return token >= vocabulary; });
-    if (tokens.empty())
-      throw Error("{}: has no text to calibrate on; give --calibration-text a file of some "
-                  "thousands of words",
-                  name);
-    return tokens;
-  }
-
   Calibration prepareCalibration(std::span<const std::uint32_t> tokens) const {
-    // The plan is cut down before it runs, so it is the executor that checks the fit.
-    const std::string unlimited[] = {"cpu.memory_gb=1e6"};
-    Target target{.hardware = loadHardware("", unlimited), .fuse = false};
-    std::vector<moert::BatchRow> batch =
-        calibrationBatch(tokens, imported.lower(target).plan.context);
-    target.context = std::ranges::max(batch, {}, &moert::BatchRow::position).position + 1;
-    target.sequences = batch.back().sequence + 1;
-    target.prefillTokens = target.prefillOutputs = batch.size();
-    return {imported.lower(target).plan, imported.weights(), std::move(batch),
-            splitOptions.criticalShare};
+    const std::vector<moert::BatchRow> batch = calibrationBatch(tokens, defaultContext(imported));
+    return {planForBatch(imported, batch, batch.size()), imported.weights(), batch};
   }
 
   const CompileOptions &options;
   Checkpoint checkpoint;
   ModelIR imported, model;
-  SplitOptions splitOptions;
 };
 
 } // namespace

@@ -4,13 +4,11 @@
 #include "Hub.h"
 #include "OutputFolder.h"
 #include "Source.h"
+#include "moec/Calibrate/Presets.h"
 #include "moec/Driver/Inspect.h"
 #include "runtime/device/Device.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
-#include "runtime/system/Machine.h"
-
-#include <tbb/task_arena.h>
 
 namespace moec {
 namespace {
@@ -60,6 +58,20 @@ void copyTokenizer(const fs::path &from, const fs::path &to) {
 
 } // namespace
 
+moert::PlanT writeModel(Source &source, const fs::path &folder, const Target &target,
+                        OutputFolder &output) {
+  moert::PlanT plan = source.lower(target).plan;
+  copyTokenizer(folder, output.draft());
+  moert::writeFile(output.draft() / kHardwareFile, printHardware(target.hardware));
+
+  const ModelIR &model = source.writeWeights(output.draft() / moert::kWeightsFile, plan);
+  moert::writeFile(output.draft() / kModelFile, model.print());
+  plan = source.lower(target).plan;
+  moert::writePlan(output.draft(), plan);
+  output.commit();
+  return plan;
+}
+
 void compile(const CompileOptions &options) {
   const auto start = std::chrono::steady_clock::now();
   if (options.output.empty() && !isCompiledModel(options.model))
@@ -72,21 +84,19 @@ void compile(const CompileOptions &options) {
   const fs::path folder = locateModel(options.model);
   const std::unique_ptr<Source> source = openSource(folder, options);
   const Target target = chooseTarget(*source, hardware, options);
-  moert::PlanT plan = source->lower(target).plan;
-  copyTokenizer(folder, output.draft());
-
-  const unsigned threads = options.threads ? options.threads : moert::usableThreads();
-  tbb::task_arena(static_cast<int>(threads)).execute([&] {
-    const ModelIR &model = source->writeWeights(output.draft() / moert::kWeightsFile, plan);
-    moert::writeFile(output.draft() / kModelFile, model.print());
-  });
-  plan = source->lower(target).plan;
-  moert::writePlan(output.draft(), plan);
-  output.commit();
+  const moert::PlanT plan =
+      onThreads(options.threads, [&] { return writeModel(*source, folder, target, output); });
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   fmt::print(stderr, "compiled {} at {} quality for {} in {:.1f} s\n{} {}\n", plan.model,
              plan.quality, plan.hardware, elapsed.count(), outputPath.string(), summarize(plan));
+}
+
+std::vector<std::string> qualities() {
+  std::vector<std::string> names{kExact};
+  for (const Preset &preset : presets())
+    names.emplace_back(preset.name);
+  return names;
 }
 
 std::string emit(const CompileOptions &options, Dialect dialect) {

@@ -1,5 +1,8 @@
-// A plan's decisions, memory and programs, as text and as JSON.
+// A plan's decisions, memory, programs and thresholds, as text and as JSON.
 #include "moec/Driver/Inspect.h"
+
+#include "OutputFolder.h"
+#include "moec/IR/ModelIR.h"
 
 #include <nlohmann/json.hpp>
 
@@ -37,13 +40,43 @@ struct ProgramCounts {
   }
 };
 
+/// A reason, with a range for each of its times: those differ with a layer's critical share.
+struct Reason {
+  std::vector<std::string> words;
+  std::vector<std::pair<double, double>> times;
+
+  explicit Reason(std::string text) {
+    static const std::regex kTime(R"(\d+\.\d(?= us))");
+    for (std::smatch time; std::regex_search(text, time, kTime); text = time.suffix().str()) {
+      words.push_back(time.prefix());
+      times.emplace_back(std::stod(time.str()), std::stod(time.str()));
+    }
+    words.push_back(text);
+  }
+
+  void widen(const Reason &other) {
+    for (size_t i = 0; i < times.size(); ++i)
+      times[i] = {std::min(times[i].first, other.times[i].first),
+                  std::max(times[i].second, other.times[i].second)};
+  }
+
+  std::string text() const {
+    std::string text = words.front();
+    for (size_t i = 0; const auto &[least, most] : times)
+      text += (least == most ? "" : fmt::format("{:.1f} to ", least)) +
+              fmt::format("{:.1f}{}", most, words[++i]);
+    return text;
+  }
+};
+
 /// The same decision for subjects that are numbered in a row, such as "experts 0" to "experts 23".
 struct Run {
   const DecisionT *decision;
   std::string before, after;
   std::optional<int> first, last;
+  Reason reason;
 
-  explicit Run(const DecisionT &only) : decision(&only), before(only.subject) {
+  explicit Run(const DecisionT &only) : decision(&only), before(only.subject), reason(only.reason) {
     static const std::regex kNumber(R"(\b\d{1,9}\b)");
     if (std::smatch number; std::regex_search(only.subject, number, kNumber)) {
       before = number.prefix();
@@ -54,7 +87,7 @@ struct Run {
 
   auto allButNumber() const {
     return std::tie(before, after, decision->lane, decision->format, decision->weightBytes,
-                    decision->reason);
+                    reason.words);
   }
   std::string subject() const {
     return first == last ? decision->subject
@@ -69,10 +102,12 @@ std::string describeDecisions(const PlanT &plan) {
     const auto continued = std::ranges::find_if(runs, [&](const Run &run) {
       return run.last && *run.last + 1 == next.first && run.allButNumber() == next.allButNumber();
     });
-    if (continued == runs.end())
+    if (continued == runs.end()) {
       runs.push_back(next);
-    else
+    } else {
       continued->last = next.first;
+      continued->reason.widen(next.reason);
+    }
   }
 
   size_t subjectWidth = 0, formatWidth = 0;
@@ -84,7 +119,7 @@ std::string describeDecisions(const PlanT &plan) {
   for (const Run &run : runs)
     text += fmt::format("  {:{}}  {}  {:{}}  {:>9}  {}\n", run.subject(), subjectWidth,
                         nameOf(run.decision->lane), run.decision->format, formatWidth,
-                        formatBytes(run.decision->weightBytes), run.decision->reason);
+                        formatBytes(run.decision->weightBytes), run.reason.text());
   return text;
 }
 
@@ -111,15 +146,29 @@ std::string describePrograms(const PlanT &plan) {
   return text;
 }
 
-} // namespace
+/// With the prefill shares of this plan. It has no layers if the folder was shipped without its IR.
+Arbitration arbitrationOf(const std::filesystem::path &folder, const PlanT &plan) {
+  if (!std::filesystem::exists(folder / kModelFile))
+    return {};
+  Arbitration arbitration = ModelIR::parse(folder / kModelFile).arbitration();
+  const std::vector<bool> arbitrates = arbitratesInPrefill(plan);
+  for (size_t i = 0; i < std::min(arbitrates.size(), arbitration.layers.size()); ++i)
+    if (!arbitrates[i])
+      arbitration.layers[i].prefillShare = 1;
+  return arbitration;
+}
 
-std::string summarize(const PlanT &plan) {
-  const Bytes gpuBytes = laneBytes(plan, Lane::Gpu);
-  return fmt::format("needs {} of host memory and {}; decode is predicted (not measured) at {:.0f} "
-                     "tokens/s",
-                     formatBytes(laneBytes(plan, Lane::Cpu)),
-                     gpuBytes ? formatBytes(gpuBytes) + " of GPU memory" : "no GPU",
-                     plan.predictedDecodeTokensPerS);
+std::string describeArbitration(const Arbitration &arbitration) {
+  if (arbitration.layers.empty())
+    return "";
+  std::string text = fmt::format(
+      "\nthresholds are theta {:.3g} x beta, and x alpha {:.3g} in decode, where {:.1f}% of active "
+      "neurons are expected to be critical\n  experts       beta  prefill   decode\n",
+      arbitration.theta, arbitration.alpha, 100 * arbitration.meanDecodeShare());
+  for (size_t index = 0; const Arbitration::Layer &layer : arbitration.layers)
+    text += fmt::format("{:9}{:11.3g}{:8.1f}%{:8.1f}%\n", index++, layer.beta,
+                        100 * layer.prefillShare, 100 * layer.decodeShare);
+  return text;
 }
 
 std::string describe(const PlanT &plan) {
@@ -130,7 +179,7 @@ std::string describe(const PlanT &plan) {
                      describeMemory(plan), describePrograms(plan));
 }
 
-std::string describeAsJson(const PlanT &plan) {
+std::string describeAsJson(const PlanT &plan, const Arbitration &arbitration) {
   using Json = nlohmann::ordered_json;
   Json report = {{"format_version", plan.formatVersion},
                  {"model", plan.model},
@@ -160,8 +209,33 @@ std::string describeAsJson(const PlanT &plan) {
                     {"waits", counts.waits},
                     {"kernels", counts.kernels}};
   }
+  if (!arbitration.layers.empty())
+    report["arbitration"] = {{"theta", arbitration.theta}, {"alpha", arbitration.alpha}};
+  for (const Arbitration::Layer &layer : arbitration.layers)
+    report["arbitration"]["layers"].push_back({{"beta", layer.beta},
+                                               {"prefill_share", layer.prefillShare},
+                                               {"decode_share", layer.decodeShare}});
   // A model is named after its folder, which need not be UTF-8.
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+} // namespace
+
+std::string summarize(const PlanT &plan) {
+  const Bytes gpuBytes = laneBytes(plan, Lane::Gpu);
+  return fmt::format("needs {} of host memory and {}; decode is predicted (not measured) at {:.0f} "
+                     "tokens/s",
+                     formatBytes(laneBytes(plan, Lane::Cpu)),
+                     gpuBytes ? formatBytes(gpuBytes) + " of GPU memory" : "no GPU",
+                     plan.predictedDecodeTokensPerS);
+}
+
+std::string inspect(const std::filesystem::path &folder, bool json) {
+  const PlanT plan = readPlan(folder);
+  mapWeights(folder, plan); // Throws if they are missing or truncated.
+  const Arbitration arbitration = arbitrationOf(folder, plan);
+  return json ? describeAsJson(plan, arbitration)
+              : describe(plan) + describeArbitration(arbitration);
 }
 
 } // namespace moec

@@ -23,7 +23,7 @@ constexpr const char *kWorkspaceSuffix = ".moec-partial";
 /// The plan first: it is what marks a folder as ours to replace.
 /// The plan comes last.
 std::vector<const char *> modelFiles() {
-  std::vector<const char *> names{moert::kWeightsFile, kModelFile};
+  std::vector<const char *> names{moert::kWeightsFile, kModelFile, kHardwareFile};
   names.insert(names.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
   names.push_back(moert::kPlanFile);
   return names;

@@ -10,6 +10,8 @@
 namespace moec {
 
 inline constexpr const char *kModelFile = "model.mlir";
+/// The figures of the machine that the plan was made for.
+inline constexpr const char *kHardwareFile = "planned-for.toml";
 /// Copied from the checkpoint as they are. Only the first must exist.
 inline constexpr std::array kTokenizerFiles{moert::kTokenizerFile, "tokenizer_config.json",
                                             "chat_template.jinja", "chat_template.json"};

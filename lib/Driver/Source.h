@@ -1,8 +1,12 @@
 // What a compile starts from: a checkpoint, or a compiled model that is planned again.
 #pragma once
 
+#include "OutputFolder.h"
 #include "moec/Driver/Compile.h"
 #include "moec/IR/ModelIR.h"
+#include "runtime/system/Machine.h"
+
+#include <tbb/task_arena.h>
 
 namespace moec {
 
@@ -26,5 +30,15 @@ std::unique_ptr<Source> openCheckpoint(const std::filesystem::path &folder,
                                        const CompileOptions &options);
 std::unique_ptr<Source> openCompiled(const std::filesystem::path &folder,
                                      const CompileOptions &options);
+
+/// Fills the output's draft, with the tokenizer in `folder`, and commits it. Returns the plan.
+moert::PlanT writeModel(Source &source, const std::filesystem::path &folder, const Target &target,
+                        OutputFolder &output);
+
+/// Runs `work` in a TBB arena of so many threads; 0 for all that the process may use.
+auto onThreads(unsigned threads, const auto &work) {
+  return tbb::task_arena(static_cast<int>(threads ? threads : moert::usableThreads()))
+      .execute(work);
+}
 
 } // namespace moec

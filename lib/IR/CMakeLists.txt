@@ -23,6 +23,7 @@ add_library(
   ../Transforms/Passes.cpp
   ../Transforms/Phases.cpp
   ../Transforms/Place.cpp
+  ../Transforms/Predict.cpp
   ../Transforms/Split.cpp
   ../Transforms/SplitChain.cpp
   ../Transforms/Synchronise.cpp

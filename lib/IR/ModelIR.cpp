@@ -5,6 +5,7 @@
 #include "moec/Emit/Emit.h"
 #include "moec/Import/Import.h"
 #include "moec/Transforms/Passes.h"
+#include "moec/Transforms/Transforms.h"
 #include "runtime/system/Error.h"
 
 #include <llvm/Support/SourceMgr.h>
@@ -61,6 +62,10 @@ std::string textOf(ModuleOp module) {
     stream << '\n';
   }
   return text;
+}
+
+moe::SplitRouteOp baseOf(moe::ResidualGluOp glu) {
+  return cast<moe::SplitRouteOp>(glu.getCritical().getDefiningOp());
 }
 
 } // namespace
@@ -121,21 +126,32 @@ bool ModelIR::isSplit() const {
 
 std::vector<Weight> ModelIR::weights() const { return moe::layOutWeights(*state->module); }
 
-void ModelIR::setThreshold(const std::string &gateUpTensor, float threshold) {
-  const SymbolTable symbols(*state->module);
-  bool found = false;
-  const auto set = [&](auto op) {
-    if (op && symbols.lookup<moe::WeightOp>(op.getGateUp()).tensors().front() == gateUpTensor) {
-      op.setThreshold(threshold);
-      found = true;
-    }
-  };
-  for (Operation *op : moe::onlyModel(*state->module).kernels()) {
-    set(dyn_cast<moe::SplitRouteOp>(op));
-    set(dyn_cast<moe::SplitExpertsOp>(op));
-  }
-  if (!found)
-    throw moert::Error("no split experts come from tensor {}", gateUpTensor);
+Arbitration ModelIR::arbitration() const {
+  moe::ModelOp model = moe::onlyModel(*state->module);
+  Arbitration arbitration{model.getTheta(), model.getAlpha()};
+  model.walk([&](moe::ResidualGluOp glu) {
+    arbitration.layers.push_back({baseOf(glu).getThreshold(),
+                                  glu.getPrefillShare().value_or(glu.getShare()), glu.getShare()});
+  });
+  return arbitration;
+}
+
+void ModelIR::setArbitration(const Arbitration &arbitration) {
+  moe::ModelOp model = moe::onlyModel(*state->module);
+  model.setTheta(arbitration.theta);
+  model.setAlpha(arbitration.alpha);
+  size_t index = 0;
+  model.walk([&](moe::ResidualGluOp glu) {
+    const Arbitration::Layer &layer = arbitration.layers.at(index++);
+    baseOf(glu).setThreshold(layer.beta);
+    glu.setShare(layer.decodeShare);
+    glu.setPrefillShare(layer.prefillShare);
+  });
+}
+
+void ModelIR::clearLanes() {
+  for (const moe::KernelOp op : moe::onlyModel(*state->module).kernels())
+    op->removeAttr(moe::kLaneAttribute);
 }
 
 std::string ModelIR::print() const { return textOf(*state->module); }
@@ -144,6 +160,11 @@ ModelIR::Lowered ModelIR::lower(const Target &target) const {
   const OwningOpRef<ModuleOp> module = state->module->clone();
   runPasses(*module, [&](OpPassManager &manager) { addLowering(manager, target); });
   return {emitPlan(*module), textOf(*module)};
+}
+
+Latency ModelIR::predict(const Target &target) const {
+  const OwningOpRef<ModuleOp> module = state->module->clone();
+  return predictLatency(*module, target);
 }
 
 } // namespace moec

@@ -6,6 +6,7 @@ add_library(
   moec_quantize STATIC
   Calibration.cpp
   CalibrationBatch.cpp
+  CheckpointBinding.cpp
   Dense.cpp
   Elements.cpp
   Experts.cpp
@@ -14,7 +15,7 @@ add_library(
   Overlay.cpp
   Rounding.cpp
   RunKernel.cpp
-  Threshold.cpp
+  Scores.cpp
   WeightsFile.cpp)
 target_link_libraries(moec_quantize PUBLIC moec_checkpoint moert_executor Eigen3::Eigen TBB::tbb
                       PRIVATE DNNL::dnnl)

@@ -2,8 +2,8 @@
 #include "moec/Quantize/Calibration.h"
 
 #include "Overlay.h"
+#include "moec/Quantize/CheckpointBinding.h"
 #include "moec/Quantize/Dense.h"
-#include "moec/Quantize/Elements.h"
 #include "moec/Quantize/Experts.h"
 #include "moec/Quantize/Hessian.h"
 #include "runtime/executor/Executor.h"
@@ -26,26 +26,20 @@ public:
   Calibrator(Calibration given, const Checkpoint &checkpoint, std::span<const Weight> weights,
              WeightsFile &file)
       : calibration(std::move(given)), checkpoint(checkpoint), file(file),
-        progress("calibrating and rounding", roundedBytes(weights)) {
-    for (const Weight &weight : calibration.weights)
-      unsplit[weight.name] = &weight;
-    std::vector<const StepT *> steps;
-    for (const auto &subgraph : calibration.plan.prefill->subgraphs)
-      for (const auto &stage : subgraph->stages)
-        for (const auto &step : stage->steps)
-          steps.push_back(step.get());
+        progress("calibrating and rounding", roundedBytes(weights)),
+        binding(checkpoint, calibration.weights) {
+    const std::vector<const StepT *> steps = stepsOf(*calibration.plan.prefill);
     assignJobs(steps, weights);
     overlayBuffers(calibration.plan, steps, stepsToRun);
   }
 
-  std::map<std::string, float> run() && {
+  void run() {
     ExecutorOptions options;
     options.device = DeviceKind::Cpu;
     options.threads = tbb::this_task_arena::max_concurrency();
     options.observer = std::bind_front(&Calibrator::observe, this);
-    Executor(calibration.plan, std::bind_front(&Calibrator::bind, this), options)
+    Executor(calibration.plan, std::bind_front(&CheckpointBinding::bind, &binding), options)
         .run(Phase::Prefill, calibration.batch, calibration.batch.size());
-    return std::move(thresholds);
   }
 
 private:
@@ -56,23 +50,12 @@ private:
     return bytes;
   }
 
-  const Tensor &tensorOf(const BufferT &buffer) const {
-    return checkpoint.tensor(unsplit.at(buffer.name)->tensors.front());
-  }
-
-  const std::byte *bind(const BufferT &buffer) {
-    if (unsplit.at(buffer.name)->form == Form::Plain)
-      return tensorOf(buffer).bytes.data();
-    return reinterpret_cast<const std::byte *>(
-        converted.emplace_back(readFloats(tensorOf(buffer))).data());
-  }
-
   /// The names of the tensors that a step reads.
   std::vector<std::string> sourcesOf(const StepT &step) const {
     std::vector<std::string> names;
     for (const std::uint32_t index : step.operands)
       if (const BufferT &buffer = *calibration.plan.buffers[index]; isWeights(buffer.space))
-        names.push_back(tensorOf(buffer).name);
+        names.push_back(binding.tensorOf(buffer).name);
     return names;
   }
 
@@ -149,7 +132,6 @@ private:
     const auto pinned = forms.find(Form::ExpertPinned);
     const SplitWeights split =
         splitExperts(layer, pinned == forms.end() ? 0 : pinned->second->pinned);
-    thresholds[gateUp.name] = findThreshold(layer, split, calibration.criticalShare);
     write(forms, Form::ExpertScales, split.scales);
     write(forms, Form::ExpertGateUp, split.gateUp);
     write(forms, Form::ExpertDown, split.down);
@@ -174,19 +156,17 @@ private:
   const Checkpoint &checkpoint;
   WeightsFile &file;
   Progress progress;
-  std::map<std::string, const Weight *> unsplit;
-  std::vector<std::vector<float>> converted;
+  CheckpointBinding binding;
   std::map<const StepT *, Forms> jobs;
   size_t stepsToRun = 0, stepsSeen = 0;
   std::optional<SharedFeedback> shared;
-  std::map<std::string, float> thresholds;
 };
 
 } // namespace
 
-std::map<std::string, float> roundWeights(Calibration calibration, const Checkpoint &checkpoint,
-                                          std::span<const Weight> weights, WeightsFile &file) {
-  return Calibrator(std::move(calibration), checkpoint, weights, file).run();
+void roundWeights(Calibration calibration, const Checkpoint &checkpoint,
+                  std::span<const Weight> weights, WeightsFile &file) {
+  Calibrator(std::move(calibration), checkpoint, weights, file).run();
 }
 
 } // namespace moec

@@ -9,6 +9,15 @@ namespace moec {
 
 using namespace moert;
 
+std::vector<const StepT *> stepsOf(const ProgramT &program) {
+  std::vector<const StepT *> steps;
+  for (const auto &subgraph : program.subgraphs)
+    for (const auto &stage : subgraph->stages)
+      for (const auto &step : stage->steps)
+        steps.push_back(step.get());
+  return steps;
+}
+
 void overlayBuffers(PlanT &plan, std::span<const StepT *const> steps, size_t executed) {
   std::vector<size_t> lastUse(plan.buffers.size());
   for (size_t now = 0; now < steps.size(); ++now)

@@ -1,4 +1,5 @@
-// --moe-phases: makes one copy of a placed model for prefill and one for decode.
+// --moe-phases: makes one copy of a placed model for prefill and one for decode, each with its
+// own thresholds.
 #include "lib/Transforms/SplitChain.h"
 #include "moec/Dialect/Plan.h"
 #include "moec/Transforms/Transforms.h"
@@ -7,14 +8,37 @@ using namespace mlir;
 using namespace moec::moe;
 
 namespace moec {
+namespace {
+
+void enter(ModelOp model, moert::Phase phase) {
+  const Arbitration arbitration{model.getTheta(), model.getAlpha()};
+  model.setPhase(phase);
+  model.removeThetaAttr();
+  model.removeAlphaAttr();
+  const auto modulate = [&](auto op) {
+    if (op)
+      op.setThreshold(arbitration.threshold(op.getThreshold(), phase));
+  };
+  for (Operation *op : model.kernels()) {
+    modulate(dyn_cast<SplitRouteOp>(op));
+    modulate(dyn_cast<SplitExpertsOp>(op));
+  }
+  for (ResidualGluOp glu : model.getOps<ResidualGluOp>()) {
+    if (phase == moert::Phase::Prefill)
+      glu.setShare(glu.getPrefillShare().value_or(glu.getShare()));
+    glu.removePrefillShareAttr();
+  }
+}
+
+} // namespace
 
 void separatePhases(ModuleOp module) {
   requireFlat(module);
   plan::targetOf(module);
   ModelOp decode = onlyModel(module);
   auto prefill = cast<ModelOp>(OpBuilder(decode).clone(*decode));
-  prefill.setPhase(moert::Phase::Prefill);
-  decode.setPhase(moert::Phase::Decode);
+  enter(prefill, moert::Phase::Prefill);
+  enter(decode, moert::Phase::Decode);
 
   // A CPU's prefill is bound by arithmetic, so choosing neurons would save nothing. This changes
   // the answer, and therefore is no part of fusion.

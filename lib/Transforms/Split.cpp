@@ -116,8 +116,9 @@ private:
     // Until calibration sets the threshold, every neuron is critical.
     auto base = make<SplitRouteOp>(builder.getType<ProductsType>(), builder.getType<CriticalType>(),
                                    neurons, q, routes, scales, baseGateUp, 0.0F);
-    auto glu = make<ResidualGluOp>(neurons, wide, q, routes, base.getAu(), base.getCritical(),
-                                   scales, residual, static_cast<float>(options.criticalShare));
+    auto glu =
+        make<ResidualGluOp>(neurons, wide, q, routes, base.getAu(), base.getCritical(), scales,
+                            residual, static_cast<float>(options.criticalShare), FloatAttr());
     // These two need nothing of the residual, so that a GPU can run them meanwhile.
     const Value others = make<BaseDownOp>(wide, base.getH(), routes, baseDown);
     const Value exact = make<PinnedGluOp>(type, experts.getX(), routes, pinned);

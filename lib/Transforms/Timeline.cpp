@@ -22,9 +22,14 @@ constexpr auto kGpu = static_cast<size_t>(Lane::Gpu);
 Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, double depth,
                    bool fused)
     : hardware(target.hardware), logits(model.logits()) {
+  const auto rowCount = [&](moert::Rows rows) {
+    if (model.getPhase() != moert::Phase::Prefill)
+      return target.sequences;
+    return rows == moert::Rows::Tokens ? target.prefillTokens : 1;
+  };
   const auto duration = [&](const Step &step, const Processor &processor) {
-    const moert::Load load{static_cast<double>(target.sequences), depth, step.criticalShare,
-                           kRefinedLogitShare};
+    const moert::Load load{static_cast<double>(rowCount(step.params.rows)), depth,
+                           step.criticalShare, kRefinedLogitShare};
     return stepMicroseconds(processor, moert::workOf(step.kernel, step.params, load));
   };
   for (const KernelOp op : model.kernels()) {
@@ -32,7 +37,7 @@ Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, doub
     durations[op] = {duration(step, hardware.cpu), duration(step, hardware.gpu)};
     for (const Binding &binding : step.bindings)
       if (binding.value && binding.rows)
-        copies[binding.value] = copyMicroseconds(hardware, binding.bytes * target.sequences);
+        copies[binding.value] = copyMicroseconds(hardware, binding.bytes * rowCount(*binding.rows));
   }
   if (!fused)
     return;

@@ -1,4 +1,4 @@
-// Predicts how long ops take in one decode step, on two lanes that work at the same time.
+// Predicts how long ops take in one step, on two lanes that work at the same time.
 #pragma once
 
 #include "moec/Dialect/Moe.h"
@@ -12,7 +12,8 @@ struct PlacedOp {
 
 class Timeline {
 public:
-  /// For a batch of one token a sequence, each of which attends to `depth` positions.
+  /// For a batch of one token a sequence, or in a prefill model for a chunk with one output. Each
+  /// token attends to `depth` positions.
   Timeline(moe::ModelOp model, const moe::Scope &scope, const Target &target, double depth,
            bool fused);
 

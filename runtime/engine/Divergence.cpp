@@ -24,7 +24,8 @@ Distribution distributionOf(std::span<const float> logits, std::span<float> weig
 
 } // namespace
 
-void Divergence::add(std::span<const float> reference, std::span<const float> logits, Token next) {
+double Divergence::add(std::span<const float> reference, std::span<const float> logits,
+                       Token next) {
   weights.resize(logits.size());
   const Distribution given = distributionOf(logits, weights);
   const Distribution truth = distributionOf(reference, weights);
@@ -41,6 +42,7 @@ void Divergence::add(std::span<const float> reference, std::span<const float> lo
   klSquares += kl * kl;
   surprise += given.logNormaliser - logits[next];
   referenceSurprise += truth.logNormaliser - reference[next];
+  return kl;
 }
 
 double Divergence::klStandardError() const {

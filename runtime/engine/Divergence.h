@@ -11,8 +11,8 @@ namespace moert {
 
 class Divergence {
 public:
-  /// Both sides' logits at one position, and the token that truly follows.
-  void add(std::span<const float> reference, std::span<const float> logits, Token next);
+  /// Both sides' logits at one position, and the token that truly follows. Returns their KL.
+  double add(std::span<const float> reference, std::span<const float> logits, Token next);
 
   size_t positions() const { return count; }
   /// The mean of KL(reference || model), in nats.

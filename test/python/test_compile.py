@@ -73,6 +73,7 @@ def test_reports_on_standard_error_and_copies_the_chat_template(checkpoint, tmp_
         "chat_template.jinja",
         "model.mlir",
         "plan.fb",
+        "planned-for.toml",
         "tokenizer.json",
         "weights.bin",
     ]
@@ -166,7 +167,8 @@ def test_inspect_shows_both_lanes_of_a_hybrid_plan(tiny_checkpoint, compile_mode
     assert report["host_bytes"] == sum(report["memory"]["cpu"].values()) > 0
     assert report["decode"]["waits"] > 0
     assert {decision["lane"] for decision in report["placement"]} == {"cpu", "gpu"}
-    assert all(decision["reason"] in text for decision in report["placement"])
+    assert all(decision["reason"].split(":")[0] in text for decision in report["placement"])
+    assert report["placement"][-1]["reason"] in text
     assert "experts 0-2 residual" in text
     assert "no compiled model" in error_of("moec", "inspect", tiny_checkpoint)
 
@@ -232,7 +234,7 @@ def test_a_broken_checkpoint_leaves_the_earlier_output(
         (["--set", "cpu.memory_gb=0.001"], "memory"),
         (["--set", "gpu.memroy_gb=8"], "gpu.memory_gb"),
         (["--hardware", "abacus"], "rtx4090"),
-        (["--quality", "fast"], "balanced"),
+        (["--quality", "best"], "balanced"),
         (["--strategy", "paper"], "split"),
         (["--context", "0"], "--context"),
         (["--context", "2049"], "2048"),

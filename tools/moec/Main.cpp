@@ -1,11 +1,12 @@
 // The `moec` command line.
+#include "moec/Driver/Calibrate.h"
 #include "moec/Driver/Compile.h"
 #include "moec/Driver/Inspect.h"
-#include "runtime/plan/Folder.h"
 #include "runtime/system/Error.h"
 
 #include <CLI/CLI.hpp>
 
+#include <cmath>
 #include <csignal>
 #include <cstring>
 
@@ -38,8 +39,8 @@ struct CompileCommand {
         ->allow_extra_args(false);
     command
         .add_option("--quality", options.quality,
-                    "Keep the checkpoint's weights, or split and round them (default)")
-        ->check(CLI::IsMember({moec::kExact, moec::kBalanced}));
+                    "How much accuracy to keep (default: balanced); exact rounds nothing")
+        ->check(CLI::IsMember(moec::qualities()));
     command
         .add_option("--context", options.context,
                     "Positions in a sequence (default: 4096, or the model's limit if less)")
@@ -56,7 +57,7 @@ struct CompileCommand {
         "--no-fusion", [this] { options.fuse = false; }, "Keep each op a kernel of its own");
     command
         .add_option("--critical-share", options.criticalShare,
-                    "The share of active neurons whose residual is read (default: 0.2)")
+                    "The share of active neurons whose residual is read (default: by --quality)")
         ->check(CLI::Range(0.0, 1.0));
     command
         .add_option("--calibration-text", options.calibrationText,
@@ -77,6 +78,49 @@ struct CompileCommand {
   }
 };
 
+struct CalibrateCommand {
+  moec::CalibrateOptions options;
+
+  explicit CalibrateCommand(CLI::App &app) {
+    CLI::App &command = *app.add_subcommand(
+        "calibrate", "Search a compiled model's thresholds thoroughly, for a KL or for latencies");
+    const CLI::Validator aboveZero(
+        [](const std::string &text) {
+          const double value = std::strtod(text.c_str(), nullptr);
+          return value > 0 && std::isfinite(value) ? "" : "must be a number above 0";
+        },
+        "");
+    command.add_option("DIR", options.folder, "A compiled model, which is changed in place")
+        ->required();
+    command
+        .add_option("--reference", options.reference,
+                    "The model at --quality exact (default: itself, with every neuron refined)")
+        ->type_name("DIR");
+    CLI::Option *maxKl =
+        command
+            .add_option("--max-kl", options.maxKl,
+                        "The most KL from the reference (default: as much as the model has now)")
+            ->check(aboveZero);
+    command
+        .add_option("--prefill-ms", options.prefillMs, "The most predicted time a prompt's token")
+        ->check(aboveZero)
+        ->excludes(maxKl);
+    command.add_option("--decode-ms", options.decodeMs, "The most predicted time a decode step")
+        ->check(aboveZero)
+        ->excludes(maxKl);
+    command
+        .add_option("--calibration-text", options.calibrationText,
+                    "Measure on this UTF-8 text, not the built-in one")
+        ->type_name("FILE");
+    command.add_option("--plot", options.plot, "Where to plot the frontier (default: in DIR)")
+        ->type_name("FILE.svg");
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.add_option("--threads", options.threads, "Threads to measure with (default: all)")
+        ->check(CLI::Range(1, 1024));
+    command.callback([this] { printResult(moec::calibrate(options)); });
+  }
+};
+
 struct InspectCommand {
   std::filesystem::path folder;
   bool json = false;
@@ -88,11 +132,7 @@ struct InspectCommand {
     command.callback([this] { run(); });
   }
 
-  void run() const {
-    const moert::PlanT plan = moert::readPlan(folder);
-    moert::mapWeights(folder, plan); // Throws if they are missing or truncated.
-    printResult(json ? moec::describeAsJson(plan) : moec::describe(plan));
-  }
+  void run() const { printResult(moec::inspect(folder, json)); }
 };
 
 } // namespace
@@ -108,11 +148,12 @@ int main(int argc, char **argv) {
     return fmt::format("{}{}; see --help\n", cause.starts_with("moec: ") ? "" : "moec: ", cause);
   });
   CompileCommand compile(app);
+  CalibrateCommand calibrate(app);
   InspectCommand inspect(app);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("give a command, compile or inspect", kUsageError);
+      throw CLI::RequiredError("give a command: compile, calibrate or inspect", kUsageError);
     return 0;
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : kUsageError;

@@ -29,4 +29,7 @@ struct Hardware {
 /// is KEY=VALUE, such as gpu.memory_gb=8. This machine has no GPU unless they give it one.
 Hardware loadHardware(const std::string &nameOrFile, std::span<const std::string> overrides);
 
+/// As a TOML file that `loadHardware` reads back, but for the name.
+std::string printHardware(const Hardware &hardware);
+
 } // namespace moec

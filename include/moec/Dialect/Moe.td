@@ -64,11 +64,18 @@ def ModelOp : MoeOp<"model", [IsolatedFromAbove, SingleBlock, NoRegionArguments,
                               HasParent<"::mlir::ModuleOp">,
                               DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "From a batch of tokens to the logits of its outputs";
+  let description = [{
+    `theta` and `alpha` are those of Arbitration.h, and the `threshold` of split experts is their β
+    until --moe-phases multiplies the three.
+  }];
   let arguments = (ins CountAttr:$vocabulary, CountAttr:$positions, DenseI32ArrayAttr:$end_tokens,
-                       OptionalAttr<PhaseAttr>:$phase);
+                       OptionalAttr<PhaseAttr>:$phase,
+                       DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$theta,
+                       DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$alpha);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `vocabulary` $vocabulary `positions` $positions `end_tokens` $end_tokens
+    (`theta` custom<Number>($theta)^)? (`alpha` custom<Number>($alpha)^)?
     (`for` custom<Keyword>($phase)^)? attr-dict-with-keyword $region
   }];
   let extraClassDeclaration = [{
@@ -255,13 +262,18 @@ def SplitRouteOp : KernelOp<"split_route", "SplitRoute",
 
 def ResidualGluOp : KernelOp<"residual_glu", "ResidualGlu",
                              "Corrects the critical neurons, and runs the residual of their down"> {
-  let description = "`share` is how many neurons the cost model expects to be critical.";
+  let description = [{
+    `share` is how many neurons the cost model expects to be critical, and `prefill_share` the same
+    for prefill, if that differs.
+  }];
   let arguments = (ins Rotated:$q, Routes:$routes, Products:$au, Critical:$critical,
-                       Weight:$scales, Weight:$residual, NumberAttr:$share);
+                       Weight:$scales, Weight:$residual, NumberAttr:$share,
+                       OptionalAttr<NumberAttr>:$prefill_share);
   let results = (outs Neurons:$h, Floats:$y);
   let assemblyFormat = [{
     $q `,` $routes `,` $au `,` $critical `,` $scales `,` $residual
-    `share` custom<Number>($share) attr-dict `:` type($q) `->` type($y)
+    `share` custom<Number>($share) (`prefill_share` custom<Number>($prefill_share)^)?
+    attr-dict `:` type($q) `->` type($y)
   }];
 }
 

@@ -12,6 +12,9 @@ namespace moec {
 inline constexpr const char *kExact = "exact";
 inline constexpr const char *kBalanced = "balanced";
 
+/// `exact`, and then the presets.
+std::vector<std::string> qualities();
+
 /// What is absent comes from the compiled model that is planned again, or else is the default.
 struct CompileOptions {
   /// A checkpoint folder, a hub name or a compiled model.

@@ -3,6 +3,7 @@
 
 #include "runtime/plan/Plan.h"
 
+#include <filesystem>
 #include <string>
 
 namespace moec {
@@ -10,10 +11,8 @@ namespace moec {
 /// The memory that each lane takes, and the predicted speed, in one line.
 std::string summarize(const moert::PlanT &plan);
 
-/// For people.
-std::string describe(const moert::PlanT &plan);
-
-/// The same as one JSON object.
-std::string describeAsJson(const moert::PlanT &plan);
+/// A compiled model's placement, memory, programs and arbitration: for people, or as one JSON
+/// object.
+std::string inspect(const std::filesystem::path &folder, bool json);
 
 } // namespace moec

@@ -4,6 +4,8 @@
 
 #include "moec/Checkpoint/Checkpoint.h"
 #include "moec/CostModel/Hardware.h"
+#include "moec/CostModel/Latency.h"
+#include "moec/IR/Arbitration.h"
 
 namespace moec {
 
@@ -72,8 +74,11 @@ public:
 
   /// Those that some op uses, in the order of the weights file.
   std::vector<Weight> weights() const;
-  /// Sets the threshold of the split experts that come from this gate_up tensor.
-  void setThreshold(const std::string &gateUpTensor, float threshold);
+  Arbitration arbitration() const;
+  /// It must have as many layers as `arbitration` gives.
+  void setArbitration(const Arbitration &arbitration);
+  /// Forgets the lanes that were set by hand.
+  void clearLanes();
 
   std::string print() const;
 
@@ -86,6 +91,8 @@ public:
   /// Places, partitions, synchronises, allocates, verifies and emits. Throws, with the shortfall,
   /// if the model does not fit the hardware.
   Lowered lower(const Target &target) const;
+  /// What the cost model expects of the plan that `lower` would make; much quicker than that.
+  Latency predict(const Target &target) const;
 
 private:
   struct State;

@@ -12,13 +12,11 @@ struct Calibration {
   /// That plan's weights.
   std::vector<Weight> weights;
   std::vector<moert::BatchRow> batch;
-  double criticalShare;
 };
 
-/// Writes the rounded ones of the split model's `weights`. Returns each layer's threshold by the
-/// name of its gate_up tensor. Uses the threads of the caller's TBB arena; the result does not
-/// depend on their number.
-std::map<std::string, float> roundWeights(Calibration calibration, const Checkpoint &checkpoint,
-                                          std::span<const Weight> weights, WeightsFile &file);
+/// Writes the rounded ones of the split model's `weights`. Uses the threads of the caller's TBB
+/// arena; the result does not depend on their number.
+void roundWeights(Calibration calibration, const Checkpoint &checkpoint,
+                  std::span<const Weight> weights, WeightsFile &file);
 
 } // namespace moec

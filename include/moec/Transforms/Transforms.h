@@ -24,4 +24,7 @@ void synchroniseLanes(mlir::ModuleOp module);
 void allocateBuffers(mlir::ModuleOp module);
 void verifyPlan(mlir::ModuleOp module);
 
+/// No pass: it runs those from `flattenLayers` to `separatePhases`, and times the result.
+Latency predictLatency(mlir::ModuleOp module, Target target);
+
 } // namespace moec

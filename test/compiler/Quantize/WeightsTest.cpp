@@ -4,6 +4,7 @@
 #include "moec/Quantize/Experts.h"
 #include "moec/Quantize/Hessian.h"
 #include "moec/Quantize/RunKernel.h"
+#include "moec/Quantize/Scores.h"
 
 #include <gtest/gtest.h>
 
@@ -146,9 +147,15 @@ TEST_F(SplitLayer, AHugeNeuronIsPinned) {
 TEST_F(SplitLayer, MoreCriticalNeuronsLowerTheError) {
   const Tokens seen = tokens(kExperts, 5), unseen = tokens(kExperts, 6);
   const SplitWeights weights = splitExperts(observed(seen), 0);
+  const Pages q = runKernel(Kernel::Rotate, params, kTokens, {seen.x.data()});
+  std::vector<float> scores;
+  for (const auto &row : neuronScores(params, kTokens, q.data(), seen.routes.data(),
+                                      weights.scales.data(), weights.gateUp.data()))
+    scores.insert(scores.end(), row.begin(), row.end());
+  std::ranges::sort(scores, std::greater{});
   std::vector<float> errors;
-  for (const double share : {0.0, 0.2, 1.0}) {
-    params.threshold = findThreshold(observed(seen), weights, share);
+  for (const float threshold : {INFINITY, scores[scores.size() / 5], 0.0F}) {
+    params.threshold = threshold;
     errors.push_back(relativeError(run(Kernel::SplitExperts, weights, unseen), unseen.y));
   }
   EXPECT_LT(errors[0], 0.4);

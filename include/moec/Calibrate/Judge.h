@@ -1,0 +1,35 @@
+// The KL of a split model on passages, under any arbitration.
+#pragma once
+
+#include "moec/Calibrate/Journal.h"
+#include "moec/Calibrate/Profile.h"
+#include "moec/Calibrate/Trial.h"
+
+namespace moec {
+
+class Judge {
+public:
+  /// With no `reference`, that is the model itself with every neuron refined.
+  Judge(const ModelIR &model, const moert::WeightSource &weights, Passages passages,
+        std::optional<Logits> reference, Journal &journal);
+
+  /// The prompts are prefilled, and the rest is computed as `phase` does. `inPrefill` is as
+  /// `arbitratesInPrefill` gives it.
+  double kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, moert::Phase phase);
+
+private:
+  Trial trial;
+  Logits reference;
+  Journal &journal;
+};
+
+struct Judged {
+  Arbitration arbitration;
+  double kl;
+};
+
+/// The largest Θ whose KL is at most `limit`; if there is none, Θ is 0 and the KL is above it.
+Judged fastestWithin(double limit, const Profile &profile, float alpha,
+                     const std::function<double(const Arbitration &)> &kl);
+
+} // namespace moec

@@ -1,0 +1,44 @@
+// What is known of a split model's layers: their scores, and how much KL a unit of score stands
+// for.
+#pragma once
+
+#include "moec/Calibrate/Histogram.h"
+#include "moec/IR/Arbitration.h"
+
+#include <optional>
+
+namespace moec {
+
+struct LayerProfile {
+  /// The KL that leaving residuals out causes, for each unit of the score that is left out.
+  double sensitivity;
+  /// One for each passage.
+  std::vector<Histogram> scores;
+};
+
+/// A residual costs the same bytes anywhere, and removes a KL of sensitivity times score. So the
+/// least KL for some bytes has β inversely proportional to sensitivity; its geometric mean is 1.
+class Profile {
+public:
+  explicit Profile(std::vector<LayerProfile> layers);
+
+  size_t passages() const { return layers.empty() ? 0 : layers.front().scores.size(); }
+
+  /// With the shares of one passage, or else of all.
+  Arbitration at(float theta, float alpha, std::optional<size_t> passage = {}) const;
+
+  /// The Θ·γ at which the mean share over the layers is this.
+  float thetaForShare(double share) const;
+
+  /// An estimate of the KL that Θ·γ adds, as a part of what leaving all residuals out adds.
+  double loss(float theta) const;
+  float thetaForLoss(double part) const;
+
+private:
+  std::vector<LayerProfile> layers;
+  std::vector<float> betas;
+  /// Each layer's scores on all passages.
+  std::vector<Histogram> pooled;
+};
+
+} // namespace moec

@@ -1,0 +1,56 @@
+// A JSON file that is replaced whole, so that a kill leaves the one before.
+#include "moec/Calibrate/Journal.h"
+
+#include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+namespace moec {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kJournalVersion = 1;
+
+} // namespace
+
+Journal::Journal(std::filesystem::path path, std::string about)
+    : file(std::move(path)), subject(std::move(about)) {
+  if (!std::filesystem::exists(file))
+    return;
+  try {
+    const Json stored = Json::parse(moert::readFile(file));
+    if (const int version = stored.at("format_version"); version != kJournalVersion)
+      throw moert::Error("{}: has format version {}, but this release reads version {}; upgrade "
+                         "moec, or delete the file to measure again",
+                         file.string(), version, kJournalVersion);
+    if (stored.at("subject") == subject)
+      stored.at("measurements").get_to(values);
+  } catch (const Json::exception &) {
+    throw moert::Error("{}: is damaged, or not moec's; delete it to measure again", file.string());
+  }
+  inherited = values.size();
+}
+
+double Journal::recall(const std::string &name, const std::function<double()> &measure) {
+  if (const auto known = values.find(name); known != values.end())
+    return known->second;
+  const double value = measure();
+  if (!std::isfinite(value))
+    throw moert::Error("the model's logits are not finite on the calibration text; check the "
+                       "checkpoint with --quality exact");
+  values[name] = value;
+  if (!file.empty()) {
+    const Json stored{
+        {"format_version", kJournalVersion}, {"subject", subject}, {"measurements", values}};
+    const std::filesystem::path draft = file.string() + ".partial";
+    moert::writeFile(draft, stored.dump(1) + "\n");
+    std::filesystem::rename(draft, file);
+  }
+  return value;
+}
+
+} // namespace moec

@@ -1,0 +1,56 @@
+// A token's result does not depend on its batch, so one batch gives what decode would, token by
+// token, but for the order of some float sums.
+#include "moec/Calibrate/Judge.h"
+
+#include "ExpertRows.h"
+#include "moec/Calibrate/Search.h"
+
+#include <fmt/ranges.h>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+/// The search starts here, amid the shares that are of use.
+constexpr double kFirstShare = 0.2;
+
+} // namespace
+
+Judge::Judge(const ModelIR &model, const WeightSource &weights, Passages passages,
+             std::optional<Logits> given, Journal &journal)
+    : trial(model, weights, std::move(passages)),
+      reference(given ? std::move(*given) : trial.keep()), journal(journal) {}
+
+double Judge::kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, Phase phase) {
+  std::vector<float> prompt, rest;
+  for (size_t i = 0; i < arbitration.layers.size(); ++i) {
+    const float beta = arbitration.layers[i].beta;
+    prompt.push_back(inPrefill.at(i) ? arbitration.threshold(beta, Phase::Prefill) : 0);
+    rest.push_back(phase == Phase::Prefill ? prompt.back() : arbitration.threshold(beta, phase));
+  }
+  size_t layer = 0;
+  const auto arbitrate = [&](const StepT &step, const Launch &launch) {
+    if (step.kernel != Kernel::RefinedExperts)
+      return false;
+    ExpertRows::allButLast(launch, trial.passages().scored).run(prompt.at(layer));
+    ExpertRows::last(launch, trial.passages().scored).run(rest.at(layer++));
+    return true;
+  };
+  const size_t hash = std::hash<std::string>{}(fmt::format("{} {}", prompt, rest));
+  return journal.recall(fmt::format("thresholds {:016x}", hash),
+                        [&] { return mean(trial.divergences(reference, arbitrate)); });
+}
+
+Judged fastestWithin(double limit, const Profile &profile, float alpha,
+                     const std::function<double(const Arbitration &)> &kl) {
+  // KL is nearly linear in the profile's estimate of it, so few steps are needed.
+  const auto at = [&](double loss) {
+    return profile.at(profile.thetaForLoss(loss) / alpha, alpha);
+  };
+  const Point found = largestWithin(limit, profile.loss(profile.thetaForShare(kFirstShare)),
+                                    [&](double loss) { return kl(at(loss)); });
+  return {at(found.x), found.y};
+}
+
+} // namespace moec

@@ -1,0 +1,30 @@
+// The table of presets.
+#include "moec/Calibrate/Presets.h"
+
+#include "runtime/system/Error.h"
+
+namespace moec {
+namespace {
+
+/// The bits are those of llama.cpp's Q6_K, Q4_K_M and Q3_K_M. Those search for their scales, weigh
+/// errors by an importance matrix and give some tensors more bits, so their KL is a fraction of
+/// plain rounding's. The multiples put Granite 3.1 1B-A400M about 15% below each of them on
+/// WikiText-2's validation text.
+const Preset kPresets[] = {
+    {"high", 6.5, 0.5, {}},
+    {"balanced", 4.8, 0.2, {}},
+    {"fast", 3.9, 0.2, {}},
+};
+
+} // namespace
+
+std::span<const Preset> presets() { return kPresets; }
+
+const Preset &presetNamed(std::string_view name) {
+  for (const Preset &preset : kPresets)
+    if (preset.name == name)
+      return preset;
+  throw moert::Error("there is no quality '{}'; see --help", name);
+}
+
+} // namespace moec

@@ -1,0 +1,68 @@
+// A layer's sensitivity is its typical KL over its typical sum of scores.
+#include "moec/Calibrate/Probe.h"
+
+#include "ExpertRows.h"
+#include "runtime/system/Progress.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+/// The square of the mean root. A few tokens have most of a plain mean of KLs, or of scores.
+double typical(std::vector<double> values) {
+  for (double &value : values)
+    value = std::sqrt(value);
+  return std::pow(mean(values), 2);
+}
+
+} // namespace
+
+Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages passages,
+                    Journal &journal) {
+  Trial trial(model, weights, std::move(passages));
+  const size_t scored = trial.passages().scored, count = trial.passages().count;
+
+  std::vector<LayerProfile> layers;
+  std::vector<double> typicalScores;
+  const Logits refined = trial.keep([&](const StepT &step, const Launch &launch) {
+    if (step.kernel != Kernel::RefinedExperts)
+      return false;
+    std::vector<Histogram> histograms(count);
+    std::vector<double> sums;
+    for (size_t passage = 0; passage < count; ++passage)
+      for (const auto &scores : ExpertRows::last(launch, scored).part(passage, count).scores()) {
+        sums.push_back(std::accumulate(scores.begin(), scores.end(), 0.0));
+        for (const float score : scores)
+          histograms[passage].add(score);
+      }
+    layers.push_back({0, std::move(histograms)});
+    typicalScores.push_back(typical(std::move(sums)));
+    return false;
+  });
+
+  Progress progress("weighing layers", layers.size());
+  for (size_t probed = 0; probed < layers.size(); ++probed) {
+    size_t layer = 0;
+    const auto withoutResidual = [&](const StepT &step, const Launch &launch) {
+      if (step.kernel != Kernel::RefinedExperts || layer++ != probed)
+        return false;
+      ExpertRows::allButLast(launch, scored).run(0);
+      ExpertRows::last(launch, scored).run(std::numeric_limits<float>::infinity());
+      return true;
+    };
+    const double kl = journal.recall(fmt::format("layer {}", probed), [&] {
+      return typical(trial.divergences(refined, withoutResidual));
+    });
+    layers[probed].sensitivity = kl / typicalScores[probed];
+    progress.advance();
+  }
+  return Profile(std::move(layers));
+}
+
+} // namespace moec

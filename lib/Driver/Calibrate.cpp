@@ -1,0 +1,167 @@
+// The order of a calibration: the checks, the measurements, the choice, and then the exchange.
+#include "moec/Driver/Calibrate.h"
+
+#include "FrontierReport.h"
+#include "OutputFolder.h"
+#include "Source.h"
+#include "Texts.h"
+#include "moec/Calibrate/BatchPlan.h"
+#include "moec/Calibrate/Probe.h"
+#include "runtime/system/Error.h"
+#include "runtime/system/Files.h"
+
+#include <fmt/ranges.h>
+
+namespace moec {
+namespace {
+
+namespace fs = std::filesystem;
+using moert::Error;
+
+constexpr const char *kJournalFile = "calibration.json";
+constexpr const char *kPlotFile = "frontier.svg";
+
+/// A compiled model, as its folder has it.
+struct Stored {
+  explicit Stored(const fs::path &folder)
+      : folder(folder), plan(moert::readPlan(folder)), model(ModelIR::parse(folder / kModelFile)) {
+    openCompiled(folder, {}); // Throws unless the weights are those of the plan and the IR.
+  }
+
+  moert::WeightSource weights() const { return weightsInFile(model, folder / moert::kWeightsFile); }
+
+  /// The same for models that differ only in their arbitration.
+  std::string fingerprint() const {
+    ModelIR neutral = model.clone();
+    neutral.setArbitration(
+        {.layers = std::vector<Arbitration::Layer>(model.arbitration().layers.size())});
+    const moert::Pages file = moert::mapWeights(folder, plan);
+    const std::hash<std::string_view> hash;
+    return fmt::format("{:016x}{:016x}", hash(neutral.print()),
+                       hash({reinterpret_cast<const char *>(file.data()), file.size()}));
+  }
+
+  Target target() const {
+    if (!fs::exists(folder / kHardwareFile))
+      throw Error("{}: is missing; `moec compile {}` plans the model again and writes it",
+                  (folder / kHardwareFile).string(), folder.string());
+    Hardware hardware = loadHardware(folder / kHardwareFile, {});
+    hardware.name = plan.hardware;
+    return {.hardware = hardware,
+            .context = plan.context,
+            .sequences = plan.sequences,
+            .fuse = isFused()};
+  }
+
+  /// Only fusion gathers steps into stages.
+  bool isFused() const {
+    return std::ranges::any_of(plan.decode->subgraphs, [](const auto &subgraph) {
+      return std::ranges::any_of(subgraph->stages,
+                                 [](const auto &stage) { return stage->steps.size() > 1; });
+    });
+  }
+
+  fs::path folder;
+  moert::PlanT plan;
+  ModelIR model;
+};
+
+std::optional<Stored> openReference(const fs::path &folder, const Stored &subject) {
+  if (folder.empty()) {
+    fmt::print(stderr, "with no --reference, KL is measured from this model with every neuron "
+                       "refined, and so leaves out the error of its rounding\n");
+    return std::nullopt;
+  }
+  Stored reference(folder);
+  if (reference.model.isSplit() || reference.plan.vocabulary != subject.plan.vocabulary)
+    throw Error("{}: is no reference for {}; compile the same checkpoint with --quality exact",
+                folder.string(), subject.folder.string());
+  return reference;
+}
+
+/// What the chosen point misses, in words.
+std::vector<std::string> missesOf(const FrontierPoint &point, const Goal &goal) {
+  std::vector<std::string> misses;
+  const auto check = [&](const char *what, double value, std::optional<double> limit) {
+    if (limit && value > *limit)
+      misses.push_back(
+          fmt::format("{} of {} cannot be met; the nearest is {:.4g}", what, *limit, value));
+  };
+  check("a KL", point.kl, goal.maxKl);
+  check("a --prefill-ms", point.latency.prefillMs, goal.prefillMs);
+  check("a --decode-ms", point.latency.decodeMs, goal.decodeMs);
+  return misses;
+}
+
+CalibrationResult search(const Stored &subject, const CalibrateOptions &options) {
+  const Target target = subject.target();
+  const std::optional<Stored> reference = openReference(options.reference, subject);
+  const std::vector<moert::Token> text =
+      Texts(subject.folder, subject.plan.vocabulary, options.calibrationText).heldOut();
+  Journal journal(subject.folder / kJournalFile,
+                  fmt::format("model {}, reference {}, text {:016x}", subject.fingerprint(),
+                              reference ? reference->fingerprint() : "none",
+                              std::hash<std::string>{}(fmt::to_string(fmt::join(text, " ")))));
+  if (journal.resumed() > 0)
+    fmt::print(stderr, "resuming with {} earlier measurements\n", journal.resumed());
+
+  const std::uint32_t context = defaultContext(subject.model);
+  const moert::WeightSource weights = subject.weights();
+  const Profile profile =
+      probeLayers(subject.model, weights, {text, kThoroughProbe, context}, journal);
+  const Passages passages(text, kJudgedPassages, context);
+  std::optional<Logits> exact;
+  if (reference)
+    exact = Trial(reference->model, reference->weights(), passages).keep();
+  Judge judge(subject.model, weights, passages, std::move(exact), journal);
+  ThoroughSearch thorough(subject.model, target, profile, judge);
+
+  constexpr double kAny = std::numeric_limits<double>::infinity();
+  Goal goal{options.maxKl, options.prefillMs, options.decodeMs};
+  if (!goal.maxKl && !goal.prefillMs && !goal.decodeMs)
+    goal.maxKl = thorough.presentKl();
+  Frontier frontier =
+      goal.maxKl ? thorough.within(*goal.maxKl)
+                 : thorough.within({goal.prefillMs.value_or(kAny), goal.decodeMs.value_or(kAny)});
+  std::vector<std::string> misses = missesOf(frontier.points[frontier.chosen], goal);
+  return {.frontier = std::move(frontier),
+          .goal = goal,
+          .misses = std::move(misses),
+          .againstExact = reference.has_value(),
+          .sequences = target.sequences,
+          .measured = journal.measured(),
+          .resumed = journal.resumed()};
+}
+
+} // namespace
+
+std::string calibrate(const CalibrateOptions &options) {
+  moert::readPlan(options.folder); // Before the lock, whose errors are about where to write.
+  OutputFolder output(options.folder);
+  Stored subject(options.folder);
+  if (subject.model.arbitration().layers.empty())
+    throw Error("{}: has no split experts, and so no thresholds; compile its checkpoint at another "
+                "--quality than exact",
+                options.folder.string());
+  const fs::path plot = options.plot.empty() ? options.folder / kPlotFile : options.plot;
+  if (!fs::is_directory(fs::absolute(plot).parent_path()))
+    throw Error("{}: is in no folder that exists; give another --plot", plot.string());
+
+  const CalibrationResult result =
+      onThreads(options.threads, [&] { return search(subject, options); });
+  moert::writeFile(plot, plotFrontier(result));
+
+  subject.model.setArbitration(result.frontier.points[result.frontier.chosen].arbitration);
+  CompileOptions again;
+  again.ir = output.draft() / kModelFile;
+  moert::writeFile(again.ir, subject.model.print());
+  writeModel(*openCompiled(options.folder, again), options.folder, subject.target(), output);
+
+  for (const std::string &miss : result.misses)
+    fmt::print(stderr, "{}\n", miss);
+  fmt::print(stderr, "calibrated {}; the frontier is plotted in {}\n", options.folder.string(),
+             plot.string());
+  return options.json ? frontierAsJson(result) : tabulateFrontier(result);
+}
+
+} // namespace moec
