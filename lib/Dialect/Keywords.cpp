@@ -19,12 +19,11 @@ std::vector<std::string> inSnakeCase(const char *const *names) {
 std::vector<std::string> spell(Lane) { return inSnakeCase(EnumNamesLane()); }
 std::vector<std::string> spell(Rows) { return inSnakeCase(EnumNamesRows()); }
 std::vector<std::string> spell(Element) { return inSnakeCase(EnumNamesElement()); }
-std::vector<std::string> spell(Code) { return inSnakeCase(EnumNamesCode()); }
 std::vector<std::string> spell(Kernel) { return inSnakeCase(EnumNamesKernel()); }
 std::vector<std::string> spell(Space) { return inSnakeCase(EnumNamesSpace()); }
 std::vector<std::string> spell(Phase) { return {"prefill", "decode"}; }
 std::vector<std::string> spell(Form) {
-  return {"plain",           "float",         "uniform6",       "base",
+  return {"plain",           "float",         "packed",         "base",
           "residual",        "expert_scales", "expert_gate_up", "expert_down",
           "expert_residual", "expert_pinned"};
 }
@@ -40,7 +39,6 @@ llvm::ArrayRef<std::string> keywords() {
 template llvm::ArrayRef<std::string> keywords<Lane>();
 template llvm::ArrayRef<std::string> keywords<Rows>();
 template llvm::ArrayRef<std::string> keywords<Element>();
-template llvm::ArrayRef<std::string> keywords<Code>();
 template llvm::ArrayRef<std::string> keywords<Kernel>();
 template llvm::ArrayRef<std::string> keywords<Space>();
 template llvm::ArrayRef<std::string> keywords<Phase>();

@@ -1,6 +1,7 @@
 // The structure of a model: its weights, its layers, and the checks that span ops.
 #include "moec/Dialect/Moe.h"
 #include "moec/Dialect/OpError.h"
+#include "runtime/formats/Codes.h"
 
 using namespace mlir;
 
@@ -90,6 +91,13 @@ LogicalResult WeightOp::verify() {
     return emitOpError("comes from one tensor");
   if (getPinned().has_value() != (getForm() == Form::ExpertPinned))
     return emitOpError("has a count of pinned neurons exactly when its form is expert_pinned");
+  if (getBits().has_value() != llvm::is_contained({Form::Packed, Form::Base, Form::ExpertGateUp,
+                                                   Form::ExpertDown, Form::ExpertResidual},
+                                                  getForm()))
+    return emitOpError("has bits exactly when its form is packed, base, expert_gate_up, "
+                       "expert_down or expert_residual");
+  if (getForm() == Form::Base && getBits() > moert::kMaxBaseBits)
+    return emitOpError("is a base, and so has at most ") << moert::kMaxBaseBits << " bits";
   if (getPinned() && getPinnedAttr().getInt() > shape[0] * shape[1])
     return emitOpError("pins more neurons than there are");
   return success();
@@ -181,7 +189,8 @@ std::vector<Weight> layOutWeights(ModuleOp module) {
       const moert::Bytes offset =
           moert::roundUp(end, bytes >= kLargeWeightBytes ? kPageBytes : moert::kLineBytes);
       weights.push_back({weight.getSymName().str(), weight.getForm(), weight.tensors(),
-                         weight.getPinned().value_or(0), offset, bytes});
+                         weight.getPinned().value_or(0), weight.getBits().value_or(0), offset,
+                         bytes});
       end = offset + bytes;
     }
   return weights;

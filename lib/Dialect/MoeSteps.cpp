@@ -37,6 +37,12 @@ public:
     if (weight.getShape() != shape)
       throw OpError(op, "needs @{} of shape {}, not {}", symbol.str(), shape.vec(),
                     weight.getShape().vec());
+    if (const std::optional<uint32_t> own = weight.getBits()) {
+      uint32_t &wanted = form == Form::ExpertResidual ? residualBits : bits;
+      if (wanted != 0 && wanted != own)
+        throw OpError(op, "needs bases of one width, not of {} and {} bits", wanted, *own);
+      wanted = *own;
+    }
     return weights.emplace_back(weight);
   }
 
@@ -186,8 +192,8 @@ void PackedLinearOp::describe(Description &step) {
   step.rowsOf(getQ());
   step.outputs = getType().getWidth();
   const bool base = step.find(getMatrix()).getForm() == Form::Base;
-  step.code = base ? moert::Code::Base3 : moert::Code::Uniform6;
-  step.use(getMatrix(), base ? Form::Base : Form::Uniform6, {step.outputs, step.width});
+
+  step.use(getMatrix(), base ? Form::Base : Form::Packed, {step.outputs, step.width});
 }
 
 void RefineLogitsOp::describe(Description &step) {

@@ -108,10 +108,11 @@ private:
                   const Forms &forms) {
     if (!shared || shared->input != input)
       shared.emplace(input, rotatedFeedbackFor(x));
-    if (forms.contains(Form::Uniform6))
-      write(forms, Form::Uniform6, roundMatrix(matrix, Code::Uniform6, shared->feedback).packed);
-    if (forms.contains(Form::Base)) {
-      const RoundedMatrix rounded = roundMatrix(matrix, Code::Base3, shared->feedback);
+    if (const auto packed = forms.find(Form::Packed); packed != forms.end())
+      write(forms, Form::Packed,
+            roundMatrix(matrix, packed->second->bits, false, shared->feedback).packed);
+    if (const auto base = forms.find(Form::Base); base != forms.end()) {
+      const RoundedMatrix rounded = roundMatrix(matrix, base->second->bits, true, shared->feedback);
       write(forms, Form::Base, rounded.packed);
       write(forms, Form::Residual, rounded.residual);
     }
@@ -130,8 +131,11 @@ private:
                                 {launch.operand<Route>(1), slots},
                                 MatrixView(launch.operand<float>(4), slots, params.neurons)};
     const auto pinned = forms.find(Form::ExpertPinned);
-    const SplitWeights split =
-        splitExperts(layer, pinned == forms.end() ? 0 : pinned->second->pinned);
+
+    const SplitWeights split = splitExperts(layer, forms.find(Form::ExpertGateUp)->second->bits,
+                                            forms.find(Form::ExpertResidual)->second->bits,
+                                            pinned == forms.end() ? 0 : pinned->second->pinned);
+
     write(forms, Form::ExpertScales, split.scales);
     write(forms, Form::ExpertGateUp, split.gateUp);
     write(forms, Form::ExpertDown, split.down);

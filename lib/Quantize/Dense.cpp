@@ -2,7 +2,6 @@
 #include "moec/Quantize/Dense.h"
 
 #include "ScaledRows.h"
-#include "runtime/plan/Signature.h"
 
 #include <tbb/parallel_for.h>
 
@@ -10,10 +9,11 @@ namespace moec {
 
 using namespace moert;
 
-RoundedMatrix roundMatrix(const Tensor &matrix, Code code, const Feedback &feedback) {
+RoundedMatrix roundMatrix(const Tensor &matrix, unsigned bits, bool hasResidual,
+                          const Feedback &feedback) {
   const size_t outputs = matrix.shape.at(0), width = matrix.shape.at(1);
-  const bool hasResidual = code == Code::Base3;
-  return withCode(code, [&](auto format) {
+
+  return withCode(bits, [&](auto format) {
     const PackedMatrix packed(outputs, width, format.kBits);
     const ResidualMatrix residual(outputs, width);
     RoundedMatrix result{Pages::allocate(packed.bytes()),
@@ -25,7 +25,8 @@ RoundedMatrix roundMatrix(const Tensor &matrix, Code code, const Feedback &feedb
                       readRows(matrix, first, std::min(kPanelOutputs, outputs - first), width),
                       feedback, scales + first, result.packed.data() + packed.panelOffset(panel));
       if (hasResidual)
-        rows.packResidual(result.residual.data() + residual.rowOffset(first), residual.rowBytes);
+        rows.packResidual(kMaxResidualBits, result.residual.data() + residual.rowOffset(first),
+                          residual.rowBytes);
     });
     if (hasResidual)
       std::copy_n(scales, outputs, reinterpret_cast<float *>(result.residual.data()));

@@ -19,10 +19,11 @@ std::vector<size_t> indices(size_t count) {
   return all;
 }
 
+template <class Base>
 class Splitter {
 public:
-  Splitter(const ObservedExperts &layer, size_t pinnedCount)
-      : layer(layer), layout(layer.neurons, layer.width()),
+  Splitter(const ObservedExperts &layer, int residualBits, size_t pinnedCount)
+      : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, residualBits),
         pinnedLayout{pinnedCount, layer.width()}, slots(layer.experts),
         result{Pages::allocate(layout.scaleIndex(layer.experts) * sizeof(float)),
                Pages::allocate(layout.gateUpOffset(layer.experts)),
@@ -37,11 +38,9 @@ public:
     const Feedback feedback = rotatedFeedbackFor(layer.x);
     choosePinned();
     tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
-      tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
-        for (const NeuronRow row : {GateRow, UpRow})
-          roundGateOrUp(expert, chunk, row, feedback);
-      });
-      roundDown(expert);
+      const std::vector<size_t> stored = roundDown(expert);
+      for (const NeuronRow row : {GateRow, UpRow})
+        roundGateOrUp(expert, row, stored, feedback);
     });
     return std::move(result);
   }
@@ -74,9 +73,9 @@ private:
           static_cast<std::int32_t>(pinned[i] / layer.neurons);
   }
 
-  /// Moves the pinned ones among `rows`, which start at neuron `first`, and leaves zeros.
-  void takePinned(Matrix &rows, size_t expert, size_t first, NeuronRow row) {
-    const size_t start = expert * layer.neurons + first;
+  /// Moves the pinned ones among an expert's `rows`, and leaves zeros.
+  void takePinned(Matrix &rows, size_t expert, NeuronRow row) {
+    const size_t start = expert * layer.neurons;
     for (auto at = std::ranges::lower_bound(pinned, start);
          at != pinned.end() && *at < start + rows.rows(); ++at) {
       std::byte *to = result.pinned.data() + pinnedLayout.rowOffset(at - pinned.begin(), row);
@@ -87,61 +86,83 @@ private:
     }
   }
 
-  void roundGateOrUp(size_t expert, size_t chunk, NeuronRow row, const Feedback &feedback) {
-    const size_t first = chunk * kChunkNeurons;
-    Matrix rows = readRows(layer.gateUp, (expert * 2 + row) * layer.neurons + first,
-                           std::min(kChunkNeurons, layer.neurons - first), layer.width());
-    takePinned(rows, expert, first, row);
-    DottedRows(Base3{}, rows, feedback, scales(expert, row) + first,
-               result.gateUp.data() + layout.gateUpOffset(expert, chunk, row))
-        .packResidual(result.residual.data() + layout.residualOffset(expert, first, row),
-                      layout.residualOffset(0, 1));
+  void roundGateOrUp(size_t expert, NeuronRow row, std::span<const size_t> stored,
+                     const Feedback &feedback) {
+    Matrix rows =
+        readRows(layer.gateUp, (expert * 2 + row) * layer.neurons, layer.neurons, layer.width());
+    takePinned(rows, expert, row);
+    tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
+      const size_t first = chunk * kChunkNeurons;
+      const auto neurons = stored.subspan(first, std::min(kChunkNeurons, layer.neurons - first));
+      DottedRows(Base{}, rows(neurons, Eigen::placeholders::all), feedback,
+                 scales(expert, row) + first,
+                 result.gateUp.data() + layout.gateUpOffset(expert, chunk, row))
+          .packResidual(layout.residualBits,
+                        result.residual.data() + layout.residualOffset(expert, first, row),
+                        layout.residualOffset(0, 1));
+    });
   }
 
   /// Neurons from the least important to the most, which is rounded first so that all the others
-  /// can make up for it; and the feedback between them in that order.
-  std::pair<std::vector<size_t>, Feedback> downFeedback(size_t expert) {
-    const auto downScales = Eigen::RowVectorXf::Map(scales(expert, DownRow), layer.neurons);
+  /// can make up for it, then the padding; and the feedback between them in that order.
+  std::pair<std::vector<size_t>, Feedback> downFeedback(size_t expert,
+                                                        const Eigen::RowVectorXf &downScales) {
     Matrix inputs = Matrix::Zero(slots[expert].size(), layout.neurons);
     for (Eigen::Index row = 0; const size_t slot : slots[expert])
       inputs.row(row++).head(layer.neurons) = gatedOutput(slot).cwiseProduct(downScales);
     const Matrix hessian = hessianOf(viewOf(inputs));
     std::vector<size_t> order = indices(layout.neurons);
-    std::ranges::stable_sort(order, {}, [&](size_t neuron) { return hessian(neuron, neuron); });
+    std::ranges::stable_sort(std::span(order).first(layer.neurons), {},
+                             [&](size_t neuron) { return hessian(neuron, neuron); });
     return {order, feedbackFor(hessian(order, order), inputs.rows())};
   }
 
-  /// The inputs of down are the neurons, so here a panel cuts across all rows.
-  void roundDown(size_t expert) {
+  /// For each stored neuron, its rank in the order of rounding. A block is rounded as one, so it is
+  /// stored as one. Blocks are dealt out to the chunks, so that threads find even work.
+  std::vector<size_t> storedRanks() const {
+    std::vector<size_t> blocks = indices(layer.neurons / kBlockInputs);
+    std::ranges::stable_sort(blocks, {}, [&](size_t block) { return block % layout.chunks(); });
+    std::vector<size_t> ranks = indices(layout.neurons);
+    for (size_t i = 0; i < blocks.size() * kBlockInputs; ++i)
+      ranks[i] = blocks[i / kBlockInputs] * kBlockInputs + i % kBlockInputs;
+    return ranks;
+  }
+
+  /// The inputs of down are the neurons, so here a panel cuts across all rows. Returns the neurons
+  /// in the order in which they are stored.
+  std::vector<size_t> roundDown(size_t expert) {
     Matrix rows = transposed(readDown(expert));
-    takePinned(rows, expert, 0, DownRow);
-    rows = scaleRows<Base3>(rows, scales(expert, DownRow));
-    const auto [order, feedback] = downFeedback(expert);
-    std::vector<size_t> place(order.size());
-    for (size_t i = 0; i < order.size(); ++i)
-      place[order[i]] = i;
+    takePinned(rows, expert, DownRow);
+    Eigen::RowVectorXf downScales(layer.neurons);
+    rows = scaleRows<Base>(rows, downScales.data());
+    const auto [order, feedback] = downFeedback(expert, downScales);
+    const std::vector<size_t> ranks = storedRanks();
 
     std::vector<Panel::Codes> residual;
     for (size_t first = 0; first < layout.width; first += kPanelOutputs) {
       Panel panel(layout.neurons);
-      for (size_t neuron = 0; neuron < layer.neurons; ++neuron)
-        std::copy_n(&rows(neuron, first), kPanelOutputs, panel[place[neuron]]);
-      const Panel::Codes base = panel.round(Levels::of<Base3>(), &feedback);
-      packPanel<Base3>(
-          layout.neurons, [&](size_t output, size_t neuron) { return base(output, place[neuron]); },
+      for (size_t rank = 0; rank < layer.neurons; ++rank)
+        std::copy_n(&rows(order[rank], first), kPanelOutputs, panel[rank]);
+      const Panel::Codes base = panel.round(Levels::of<Base>(), &feedback);
+      packPanel<Base>(
+          layout.neurons, [&](size_t output, size_t neuron) { return base(output, ranks[neuron]); },
           reinterpret_cast<std::uint8_t *>(result.down.data()) +
               layout.downOffset(expert, first / kPanelOutputs));
       // Only the critical neurons' residuals are read, so none can make up for another.
-      residual.push_back(panel.round(Levels::of<Residual4>(), nullptr));
+      residual.push_back(panel.round(Levels::ofResidual(layout.residualBits), nullptr));
     }
-    for (size_t neuron = 0; neuron < layer.neurons; ++neuron)
+    std::vector<size_t> stored;
+    for (size_t neuron = 0; neuron < layer.neurons; ++neuron) {
+      scales(expert, DownRow)[neuron] = downScales[stored.emplace_back(order[ranks[neuron]])];
       packResidualRow(
-          layout.width, [](size_t output) { return summedNibble(output); },
-          [&, input = place[neuron]](size_t output) {
+          layout.width, layout.residualBits, [](size_t output) { return summedNibble(output); },
+          [&, input = ranks[neuron]](size_t output) {
             return residual[output / kPanelOutputs](output % kPanelOutputs, input);
           },
           reinterpret_cast<std::uint8_t *>(result.residual.data()) +
               layout.residualOffset(expert, neuron, DownRow));
+    }
+    return stored;
   }
 
   const ObservedExperts &layer;
@@ -156,8 +177,11 @@ private:
 
 } // namespace
 
-SplitWeights splitExperts(const ObservedExperts &layer, size_t pinnedCount) {
-  return Splitter(layer, pinnedCount).run();
+SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
+                          size_t pinnedCount) {
+  return withCode<kMaxBaseBits>(bits, [&]<class Base>(Base) {
+    return Splitter<Base>(layer, static_cast<int>(residualBits), pinnedCount).run();
+  });
 }
 
 } // namespace moec

@@ -21,6 +21,9 @@ constexpr float kDamping = 0.02F;
 /// The diagonal is better known than the rest, and counts for this many more samples an input.
 constexpr float kPriorSamplesPerInput = 0.5F;
 
+/// With this many samples, the inputs' costs count half, in their logarithms.
+constexpr float kCostSamples = 8;
+
 /// The median of the inputs that were ever non-zero, or 1 if none was.
 float typicalDiagonal(const Matrix &hessian) {
   std::vector<float> seen;
@@ -72,8 +75,12 @@ Feedback feedbackFor(Matrix hessian, size_t samples) {
   if (inPlace.info() != Eigen::Success || !lower.diagonal().allFinite())
     throw moert::Error("its inputs overflow on the calibration text; check the checkpoint with "
                        "--quality exact");
+  const float trust = static_cast<float>(samples) / (static_cast<float>(samples) + kCostSamples);
   Feedback feedback(size);
   for (Eigen::Index to = 0; to < size; ++to) {
+    const Eigen::Index within = to % static_cast<Eigen::Index>(Feedback::kBlock);
+    feedback.cost(to) =
+        std::pow(lower.row(to).segment(to - within, within + 1).squaredNorm(), trust);
     const float inverse = 1 / lower(to, to);
     for (Eigen::Index from = to + 1; from < size; ++from)
       feedback.at(from, to) = lower(from, to) * inverse;

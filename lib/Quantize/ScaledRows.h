@@ -32,11 +32,11 @@ public:
   }
 
   /// Rounds what is left, and writes it as rows that are `stride` bytes apart.
-  void packResidual(std::byte *packed, size_t stride) {
-    const Panel::Codes codes = panel.round(Levels::of<moert::Residual4>(), &feedback);
+  void packResidual(int bits, std::byte *packed, size_t stride) {
+    const Panel::Codes codes = panel.round(Levels::ofResidual(bits), &feedback);
     for (size_t row = 0; row < count; ++row)
       moert::packResidualRow(
-          panel.inputs(), [](size_t input) { return moert::dottedNibble(input); },
+          panel.inputs(), bits, [](size_t input) { return moert::dottedNibble(input); },
           [&](size_t input) { return codes(row, input); },
           reinterpret_cast<std::uint8_t *>(packed + row * stride));
   }

@@ -17,6 +17,7 @@ std::vector<std::vector<float>> neuronScores(const ParamsT &params, std::uint32_
                                              const void *gateUp) {
   const Pages products = runKernel(Kernel::SplitRoute, params, rows, {q, routes, scales, gateUp});
   const SplitLayout layout(params.neurons, params.width);
+  const float levelsPerRms = levelsPerRmsOf(params.bits);
   std::vector<std::vector<float>> scores(rows);
   tbb::parallel_for(size_t{0}, scores.size(), [&](size_t row) {
     const std::byte *input =
@@ -32,7 +33,7 @@ std::vector<std::vector<float>> neuronScores(const ParamsT &params, std::uint32_
       for (size_t n = 0; n < params.neurons; ++n)
         scores[row].push_back(neuronScore(a[n], u[n], 1 / (1 + std::exp(-a[n])),
                                           route.gate * scale(DownRow, n), scale(GateRow, n),
-                                          scale(UpRow, n), energy));
+                                          scale(UpRow, n), energy, levelsPerRms));
     }
   });
   return scores;

@@ -79,6 +79,16 @@ void addAll(OpPassManager &manager, bool fuse, const std::function<Target()> &ta
 }
 
 struct SplitFlags : PassPipelineOptions<SplitFlags> {
+  Option<double> baseBits{*this, "base-bits",
+                          llvm::cl::desc("The mean width of the experts' bases"),
+                          llvm::cl::init(SplitOptions().baseBits)};
+  Option<double> residualBits{*this, "residual-bits",
+                              llvm::cl::desc("The mean width of their residuals"),
+                              llvm::cl::init(SplitOptions().residualBits)};
+  Option<unsigned> denseBits{*this, "dense-bits", llvm::cl::desc("The width of dense matrices"),
+                             llvm::cl::init(SplitOptions().denseBits)};
+  Option<unsigned> headBits{*this, "head-bits", llvm::cl::desc("The width of the head's base"),
+                            llvm::cl::init(SplitOptions().headBits)};
   Option<double> criticalShare{*this, "critical-share", llvm::cl::desc("Of the active neurons"),
                                llvm::cl::init(SplitOptions().criticalShare)};
   Option<unsigned> neuronsPerPinned{*this, "neurons-per-pinned",
@@ -133,7 +143,8 @@ void registerPasses() {
   PassPipelineRegistration<SplitFlags>(
       kSplit, "Split experts into base, residual and pinned neurons, and pack dense matrices",
       [](OpPassManager &manager, const SplitFlags &flags) {
-        addSplit(manager, {flags.criticalShare, flags.neuronsPerPinned, flags.logitMargin});
+        addSplit(manager, {flags.baseBits, flags.residualBits, flags.denseBits, flags.headBits,
+                           flags.criticalShare, flags.neuronsPerPinned, flags.logitMargin});
       });
   PassPipelineRegistration<TargetFlags>("moe-lower", "Every pass from --moe-flatten on",
                                         [](OpPassManager &manager, const TargetFlags &flags) {

@@ -66,15 +66,15 @@ std::string formatOf(WeightOp weight) {
   switch (weight.getForm()) {
   case Form::Plain:
     return keywordOf(weight.getElement());
-  case Form::Uniform6:
-    return "uniform6";
+  case Form::Packed:
+    return fmt::format("packed{}", weight.getBits().value_or(0));
   case Form::Base:
   case Form::ExpertGateUp:
   case Form::ExpertDown:
-    return "base3";
+    return fmt::format("base{}", weight.getBits().value_or(0));
   case Form::Residual:
   case Form::ExpertResidual:
-    return "residual4";
+    return fmt::format("residual{}", weight.getBits().value_or(moert::kMaxResidualBits));
   case Form::ExpertPinned:
     return "pinned";
   case Form::Float:

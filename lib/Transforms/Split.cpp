@@ -1,9 +1,11 @@
 // --moe-split: rewrites experts into base, residual and pinned neurons, and packs dense matrices.
 #include "moec/Dialect/Moe.h"
 #include "moec/Transforms/Transforms.h"
+#include "runtime/formats/Codes.h"
 #include "runtime/formats/Rotation.h"
 #include "runtime/system/Error.h"
 
+#include <cmath>
 #include <map>
 
 using namespace mlir;
@@ -26,6 +28,7 @@ public:
 
   void run() {
     model.eraseDeadOps();
+    layers = llvm::count_if(model.kernels(), llvm::IsaPred<ExpertsOp>);
     for (const KernelOp kernel : model.kernels()) {
       replaced = kernel;
       builder.setInsertionPoint(replaced);
@@ -65,14 +68,17 @@ private:
 
   /// The symbol of a weight in another form, declared on first use.
   StringRef derive(WeightOp source, Form form, ArrayRef<int64_t> shape,
-                   const std::vector<std::string> &tensors, IntegerAttr pinned = {}) {
+                   const std::vector<std::string> &tensors, unsigned bits = 0, size_t pinned = 0) {
+    const auto count = [&](size_t value) {
+      return value ? builder.getI32IntegerAttr(static_cast<int32_t>(value)) : nullptr;
+    };
     WeightOp &weight = derived[{form, tensors}];
     if (!weight) {
       const SmallVector<StringRef> from(tensors.begin(), tensors.end());
-      weight =
-          OpBuilder(source.getContext())
-              .create<WeightOp>(source.getLoc(), tensors[0] + "." + keywordOf(form), form,
-                                source.getElement(), shape, pinned, builder.getStrArrayAttr(from));
+      weight = OpBuilder(source.getContext())
+                   .create<WeightOp>(source.getLoc(), tensors[0] + "." + keywordOf(form), form,
+                                     source.getElement(), shape, count(pinned), count(bits),
+                                     builder.getStrArrayAttr(from));
       symbols.insert(weight, source->getIterator());
     }
     return weight.getSymName();
@@ -80,31 +86,40 @@ private:
 
   Value pack(LinearOp linear) {
     auto matrix = symbols.lookup<WeightOp>(linear.getMatrix());
-    const auto as = [&](Form form) {
-      return derive(matrix, form, matrix.getShape(), matrix.tensors());
+    const auto as = [&](Form form, unsigned bits = 0) {
+      return derive(matrix, form, matrix.getShape(), matrix.tensors(), bits);
     };
     const Value q = rotated(linear.getX());
     if (linear.getY() != model.logits())
-      return make<PackedLinearOp>(linear.getType(), q, as(Form::Uniform6));
-    const Value rough = make<PackedLinearOp>(linear.getType(), q, as(Form::Base));
+      return make<PackedLinearOp>(linear.getType(), q, as(Form::Packed, options.denseBits));
+    const Value rough = make<PackedLinearOp>(linear.getType(), q, as(Form::Base, options.headBits));
     return make<RefineLogitsOp>(linear.getType(), q, rough, as(Form::Residual),
                                 static_cast<float>(options.logitMargin));
+  }
+
+  /// Of the layer that is being split, for this mean over all.
+  unsigned bitsFor(double mean) const {
+    const double narrow = std::floor(mean);
+    const bool wider =
+        static_cast<double>(splitLayers) <= (mean - narrow) * static_cast<double>(layers) + 1e-6;
+    return static_cast<unsigned>(narrow) + wider;
   }
 
   Value split(ExpertsOp experts) {
     auto gateUp = symbols.lookup<WeightOp>(experts.getGateUp());
     auto down = symbols.lookup<WeightOp>(experts.getDown());
     const int64_t shape[] = {down.getShape()[0], down.getShape()[2], down.getShape()[1]};
-    const auto as = [&](Form form, IntegerAttr pinned = {}) {
-      return derive(gateUp, form, shape, {gateUp.tensors()[0], down.tensors()[0]}, pinned);
+    const auto as = [&](Form form, unsigned bits = 0, size_t pinned = 0) {
+      return derive(gateUp, form, shape, {gateUp.tensors()[0], down.tensors()[0]}, bits, pinned);
     };
     const StringRef scales = as(Form::ExpertScales);
-    const StringRef baseGateUp = as(Form::ExpertGateUp);
-    const StringRef baseDown = as(Form::ExpertDown);
-    const StringRef residual = as(Form::ExpertResidual);
+    ++splitLayers;
+    const unsigned bits = bitsFor(options.baseBits);
+    const StringRef baseGateUp = as(Form::ExpertGateUp, bits);
+    const StringRef baseDown = as(Form::ExpertDown, bits);
+    const StringRef residual = as(Form::ExpertResidual, bitsFor(options.residualBits));
     const size_t pinnedCount = std::max<size_t>(1, shape[0] * shape[1] / options.neuronsPerPinned);
-    const StringRef pinned =
-        as(Form::ExpertPinned, builder.getI32IntegerAttr(static_cast<int32_t>(pinnedCount)));
+    const StringRef pinned = as(Form::ExpertPinned, 0, pinnedCount);
 
     const FloatsType type = experts.getType();
     const auto wide =
@@ -144,6 +159,7 @@ private:
   SymbolTable symbols;
   OpBuilder builder;
   Operation *replaced = nullptr;
+  size_t layers = 0, splitLayers = 0;
   DenseMap<Value, Value> rotations;
   std::map<std::pair<Form, std::vector<std::string>>, WeightOp> derived;
 };
@@ -153,6 +169,13 @@ private:
 void splitExperts(ModuleOp module, const SplitOptions &options) {
   if (options.neuronsPerPinned == 0)
     throw moert::Error("one neuron in 0 cannot be pinned; choose 1 or more");
+  if (!(options.baseBits >= 1 && options.baseBits <= moert::kMaxBaseBits))
+    throw moert::Error("a base has from 1 to {} bits, not {}", moert::kMaxBaseBits,
+                       options.baseBits);
+  if (!(options.residualBits >= moert::kMinResidualBits &&
+        options.residualBits <= moert::kMaxResidualBits))
+    throw moert::Error("a residual has from {} to {} bits, not {}", moert::kMinResidualBits,
+                       moert::kMaxResidualBits, options.residualBits);
   Splitter(module, options).run();
 }
 

@@ -46,6 +46,7 @@ Timeline::Timeline(ModelOp model, const Scope &scope, const Target &target, doub
   for (const SplitChain &chain : splitChains(model, scope)) {
     Step whole = scope.stepOf(chain.glu);
     whole.kernel = moert::Kernel::SplitExperts;
+    whole.params.bits = scope.stepOf(chain.base).params.bits;
     for (Operation *op : chain.ops())
       if (op != chain.glu)
         durations[op][kCpu] = 0;

@@ -60,7 +60,7 @@ void append(const Launch &launch, Worker &worker) {
 template <size_t kQueries, class T>
 HWY_INLINE void multiply(const float *const *left, const T *const *columns, size_t stride,
                          size_t depth, const T *upcoming, Floats (&sums)[kQueries][kBlockVectors]) {
-  MOE_UNROLL
+  MOE_UNROLLED
   for (size_t i = 0; i < kQueries * kBlockVectors / 2; ++i)
     sums[2 * i / kBlockVectors][2 * i % kBlockVectors] =
         sums[2 * i / kBlockVectors][2 * i % kBlockVectors + 1] = hn::Zero(kF32);
@@ -68,13 +68,13 @@ HWY_INLINE void multiply(const float *const *left, const T *const *columns, size
     if (upcoming)
       prefetchBytes(upcoming + k * kBlockColumns, kBlockColumns * sizeof(T));
     Floats right[kBlockVectors];
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t v = 0; v < kBlockVectors; ++v)
       right[v] = load(columns[v] + k * stride);
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t q = 0; q < kQueries; ++q) {
       const Floats factor = hn::Set(kF32, left[q][k]);
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t v = 0; v < kBlockVectors; ++v)
         sums[q][v] = hn::MulAdd(factor, right[v], sums[q][v]);
     }
@@ -117,9 +117,9 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
         first + kBlockColumns < depth ? layout.key(first + kBlockColumns) : layout.value(0);
     multiply(block.queries, columns, kKeyBlock, layout.headSize, cold ? head + next : nullptr,
              sums);
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t q = 0; q < kQueries; ++q) {
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t v = 0; v < kBlockVectors; ++v)
         store(sums[q][v] * hn::Set(kF32, scale), block.scores[q] + first + v * kLanes);
     }
@@ -136,9 +136,9 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
     const size_t next = layout.value(kBlockColumns) + first * depth;
     multiply(block.scores, columns, layout.valueStride, depth, cold ? head + next : nullptr, sums);
     float results[kQueries][kBlockColumns];
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t q = 0; q < kQueries; ++q) {
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t v = 0; v < kBlockVectors; ++v)
         store(sums[q][v] * hn::Set(kF32, 1 / totals[q]), results[q] + v * kLanes);
     }

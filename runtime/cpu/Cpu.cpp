@@ -30,7 +30,7 @@ Bytes scratchBytes(const Launch &launch) {
   const Bytes tiles = 1024 * inputs + Bytes{16} * params.neurons;
   const Bytes rows = Bytes{launch.maxRows} * (512 + 4 * params.top) + Bytes{8} * params.experts;
   const Bytes scores = 32 * (Bytes{params.context} + params.headSize);
-  const Bytes lineList = (Bytes{params.neurons} + 64) * (inputs + 128) / 16;
+  const Bytes lineList = (Bytes{params.neurons} + 64) * (inputs + 512) / 16;
   return tiles + lineList + rows + scores + (1 << 18);
 }
 

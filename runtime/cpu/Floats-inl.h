@@ -16,9 +16,6 @@
 #include <bit>
 #include <cmath>
 
-/// Arrays of vectors stay in registers only if the loops over them are unrolled.
-#define MOE_UNROLL _Pragma("GCC unroll 16")
-
 HWY_BEFORE_NAMESPACE();
 namespace moert::cpu::HWY_NAMESPACE {
 

@@ -3,8 +3,8 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/Packed.cpp"
 #include <hwy/foreach_target.h>
 
+#include "runtime/cpu/Residuals-inl.h"
 #include "runtime/cpu/Tiles-inl.h"
-#include "runtime/plan/Signature.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace moert::cpu::HWY_NAMESPACE {
@@ -13,11 +13,11 @@ namespace {
 /// From this many rows on, unpacking a panel once pays. The sums are integers, so both ways agree.
 constexpr size_t kMinTileRows = 3;
 
-template <class Code>
-void multiplyPacked(const Launch &launch, Worker &worker) {
+void packedLinear(const Launch &launch, Worker &worker) {
   const size_t outputs = launch.params.outputs;
   const size_t rows = launch.rowCount();
-  const PackedMatrix layout(outputs, launch.params.width, Code::kBits);
+  const PackedMatrix layout(outputs, launch.params.width, static_cast<int>(launch.params.bits));
+  const int twiceCentre = twiceCentreOf(layout.bits);
   const auto panelAt = [&](size_t panel) {
     return launch.operand<std::uint8_t>(1) + layout.panelOffset(panel);
   };
@@ -26,7 +26,7 @@ void multiplyPacked(const Launch &launch, Worker &worker) {
     float *y = launch.operand<float>(2) + row * outputs + first;
     float partial[kPanelOutputs];
     const bool whole = first + kPanelOutputs <= outputs;
-    scalePanel(dots, rotatedRow(launch, row).trailer(), Code::kTwiceCentre,
+    scalePanel(dots, rotatedRow(launch, row).trailer(), twiceCentre,
                launch.operand<float>(1) + first, whole ? y : partial);
     if (!whole)
       std::copy_n(partial, outputs - first, y);
@@ -38,18 +38,19 @@ void multiplyPacked(const Launch &launch, Worker &worker) {
         std::int32_t dots[1][kPanelOutputs];
         prefetchBytes(launch.operand<float>(1) + panel * kPanelOutputs,
                       kPanelOutputs * sizeof(float));
-        dotPanel<Code, 1>(panelAt(panel), panelAt(panel + 1), {rotatedRow(launch, row)}, dots);
+        dotPanel<kMaxBits, 1>(layout.bits, panelAt(panel), panelAt(panel + 1),
+                              {rotatedRow(launch, row)}, dots);
         finish(panel, row, dots[0]);
       }
     return;
   }
   auto *tile = worker.scratch<std::uint8_t>(layout.inputs * kPanelOutputs);
-  LineList list(worker, panelBytes(Code::kBits, layout.inputs));
+  LineList list(worker, 1, panelBytes(layout.bits, layout.inputs));
   worker.forEach(layout.panels(), [&](size_t panel) HWY_ATTR {
-    list.add(panelAt(panel), panelBytes(Code::kBits, layout.inputs));
+    list.add(panelAt(panel), panelBytes(layout.bits, layout.inputs));
     Lines own = list.drain();
     request(takeLines(own, kPrefetchBytes / kLineBytes));
-    unpackTile<Code>(panelAt(panel), layout.inputs, tile, own);
+    unpackTile<kMaxBits>(layout.bits, panelAt(panel), layout.inputs, tile, own);
     Lines none;
     multiplyTile(
         tile, rows, none, [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
@@ -57,14 +58,11 @@ void multiplyPacked(const Launch &launch, Worker &worker) {
   });
 }
 
-void packedLinear(const Launch &launch, Worker &worker) {
-  withCode(launch.params.code, [&]<class Code>(Code) { multiplyPacked<Code>(launch, worker); });
-}
-
 void refineLogits(const Launch &launch, Worker &worker) {
   constexpr size_t kRowsInFlight = 16; // Requested from memory before the first is used.
   const size_t outputs = launch.params.outputs;
   const ResidualMatrix layout(outputs, launch.params.width);
+  const ResidualReader reader{kMaxResidualBits};
   const auto *residual = launch.operand<std::uint8_t>(2);
   const auto *scales = launch.operand<float>(2);
   // Likely tokens crowd at the start of a vocabulary, so threads take turns at short stretches.
@@ -79,8 +77,8 @@ void refineLogits(const Launch &launch, Worker &worker) {
     size_t pending[kRowsInFlight];
     size_t found = 0;
     const auto refine = [&](size_t output) HWY_ATTR {
-      const std::int32_t dot = dotResiduals<1>(residual + layout.rowOffset(output), input)[0];
-      y[output] += centred(dot, input.trailer(), Residual4::kTwiceCentre) * scales[output];
+      const std::int32_t dot = reader.dot<1>(residual + layout.rowOffset(output), input)[0];
+      y[output] += centred(dot, input.trailer(), reader.twiceCentre) * scales[output];
     };
 
     for (size_t first = worker.seat * kStretch; first < outputs; first += stride) {

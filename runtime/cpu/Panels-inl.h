@@ -1,4 +1,4 @@
-// Integer products with panels and residual rows. Included once a target. A line of 64 bytes is
+// Integer products with panels . Included once a target. A line of 64 bytes is
 // kLineParts vectors, and nothing moves between 128-bit lanes, so one layout serves every target.
 #if defined(MOE_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef MOE_PANELS_INL
@@ -21,6 +21,7 @@ inline constexpr hn::ScalableTag<std::uint8_t> kU8;
 inline constexpr hn::ScalableTag<std::int8_t> kI8;
 inline constexpr hn::ScalableTag<std::uint16_t> kU16;
 inline constexpr hn::ScalableTag<std::int16_t> kI16;
+inline constexpr hn::ScalableTag<std::uint32_t> kU32;
 using Levels = hn::Vec<decltype(kU8)>;
 using Inputs = hn::Vec<decltype(kI8)>;
 inline constexpr size_t kVectorBytes = hn::MaxLanes(kU8);
@@ -64,31 +65,43 @@ HWY_INLINE void addCentred(const std::int32_t *HWY_RESTRICT dots, size_t count, 
 }
 
 /// The `Ops` of Codes.h.
-template <class Code>
 struct CodeOps {
-  alignas(kLineBytes) static constexpr auto kTable = [] {
-    std::array<std::uint8_t, kLineBytes> table{};
-    for (size_t i = 0; i < table.size(); ++i)
-      table[i] = Code::level(static_cast<int>(i % (1 << Code::kBits)));
-    return table;
-  }();
-
-  template <int kBits>
-  Levels shiftRight(const Levels &word) const {
-    return hn::BitCast(kU8, hn::ShiftRight<kBits>(hn::BitCast(kU16, word)));
+  Levels shiftLeft(const Levels &word, int bits) const {
+    return hn::BitCast(kU8, hn::ShiftLeftSame(hn::BitCast(kU32, word), bits));
+  }
+  Levels shiftRight(const Levels &word, int bits) const {
+    return hn::BitCast(kU8, hn::ShiftRightSame(hn::BitCast(kU32, word), bits));
   }
   Levels keep(std::uint8_t mask, const Levels &word) const { return word & hn::Set(kU8, mask); }
   Levels select(std::uint8_t mask, const Levels &yes, const Levels &no) const {
     return hn::BitwiseIfThenElse(hn::Set(kU8, mask), yes, no);
   }
+  Levels flip(std::uint8_t mask, const Levels &by, const Levels &word) const {
+    return word ^ keep(mask, by);
+  }
+  template <class Table>
   void lookUp(const Levels &word, Levels &low, Levels &high) const {
-    low = lowLevels(word);
-    high = lowLevels(shiftRight<4>(word));
+    lookUpIn(tableOf<Table>(), word, low, high);
+  }
+
+  template <class Table>
+  static const std::uint8_t *tableOf() {
+    alignas(kLineBytes) static constexpr auto kTable = [] {
+      std::array<std::uint8_t, kLineBytes> table{};
+      for (size_t i = 0; i < table.size(); ++i)
+        table[i] = Table::level(static_cast<int>(i % 16));
+      return table;
+    }();
+    return kTable.data();
+  }
+
+  void lookUpIn(const std::uint8_t *table, const Levels &word, Levels &low, Levels &high) const {
+    low = lowLevels(hn::Load(kU8, table), word);
+    high = lowLevels(hn::Load(kU8, table), shiftRight(word, 4));
   }
 
 private:
-  Levels lowLevels(const Levels &word) const {
-    const Levels table = hn::Load(kU8, kTable.data());
+  Levels lowLevels(const Levels &table, const Levels &word) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
     // vpermb reads six bits of an index, so a repeating table saves the mask.
     return hn::TableLookupLanes(table, hn::Indices512<std::uint8_t>{word.raw});
@@ -118,10 +131,10 @@ HWY_INLINE Inputs broadcastQuad(const std::int8_t *inputs) {
 template <class Code>
 HWY_INLINE void unpackBlock(const std::uint8_t *planes, Levels (&levels)[kCodesPerPack]) {
   Levels words[Code::kBits];
-  MOE_UNROLL
+  MOE_UNROLLED
   for (size_t plane = 0; plane < Code::kBits; ++plane)
     words[plane] = hn::Load(kU8, planes + plane * kLineBytes);
-  Code::unpack(CodeOps<Code>(), words, levels);
+  Code::unpack(CodeOps(), words, levels);
 }
 
 /// How far ahead of a product its weights are requested: measured best from 2 to 8 kB.
@@ -130,19 +143,19 @@ inline constexpr size_t kPrefetchBytes = 6144;
 /// The products of a panel with kRows rows, straight from its codes. The caller reads `next` next,
 /// and `gathered` some time after.
 template <class Code, size_t kRows>
-HWY_NOINLINE HWY_FLATTEN void dotPanel(const std::uint8_t *panel, const std::uint8_t *next,
-                                       const std::array<Int8Row, kRows> &rows,
-                                       std::int32_t (&dots)[kRows][kPanelOutputs],
-                                       Lines gathered = {}) {
+HWY_NOINLINE HWY_FLATTEN void dotPanelOf(const std::uint8_t *panel, const std::uint8_t *next,
+                                         const std::array<Int8Row, kRows> &rows,
+                                         std::int32_t (&dots)[kRows][kPanelOutputs],
+                                         Lines gathered) {
   constexpr size_t kBlockBytes = Code::kBits * kLineBytes;
   const size_t inputs = rows[0].size;
   const size_t bytes = panelBytes(Code::kBits, inputs);
   Ints sums[kLineParts][kRows][kPanelLines];
-  MOE_UNROLL
+  MOE_UNROLLED
   for (auto &part : sums)
-    MOE_UNROLL
+    MOE_UNROLLED
   for (auto &row : part)
-    MOE_UNROLL
+    MOE_UNROLLED
   for (Ints &sum : row)
     sum = hn::Zero(kI32);
 
@@ -150,17 +163,17 @@ HWY_NOINLINE HWY_FLATTEN void dotPanel(const std::uint8_t *panel, const std::uin
   for (size_t k = 0, offset = 0; k < inputs; k += kBlockInputs, offset += kBlockBytes) {
     const size_t ahead = offset + kPrefetchBytes;
     const std::uint8_t *wanted = ahead < bytes ? panel + ahead : next + (ahead - bytes);
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t line = 0; line < kBlockBytes; line += kLineBytes)
       hwy::Prefetch(wanted + line);
     request(takeLines(gathered, gatheredPerBlock));
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t part = 0; part < kLineParts; ++part) {
       Levels levels[kCodesPerPack];
       unpackBlock<Code>(panel + offset + part * kVectorBytes, levels);
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t row = 0; row < kRows; ++row) {
-        MOE_UNROLL
+        MOE_UNROLLED
         for (size_t line = 0; line < kCodesPerPack; ++line) {
           Ints &sum = sums[part][row][line / 2];
           sum = dotQuads(levels[line], broadcastQuad(rows[row].values + k + line % 2 * kQuadInputs),
@@ -169,57 +182,21 @@ HWY_NOINLINE HWY_FLATTEN void dotPanel(const std::uint8_t *panel, const std::uin
       }
     }
   }
-  MOE_UNROLL
+  MOE_UNROLLED
   for (size_t row = 0; row < kRows; ++row) {
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t v = 0; v < kPanelLines * kLineParts; ++v)
       hn::StoreU(sums[v % kLineParts][row][v / kLineParts], kI32, dots[row] + v * kLanes);
   }
 }
 
-/// The products of `x` with kCount dotted residual rows that lie one after another.
-template <size_t kCount>
-HWY_INLINE std::array<std::int32_t, kCount> dotResiduals(const std::uint8_t *rows, Int8Row x) {
-  const size_t rowBytes = x.size / 2;
-  Ints sums[kCount][2];
-  MOE_UNROLL
-  for (auto &pair : sums)
-    pair[0] = pair[1] = hn::Zero(kI32);
-  for (size_t byte = 0; byte < rowBytes; byte += kVectorBytes) {
-    const Ints first = hn::BitCast(kI32, hn::Load(kI8, x.values + 2 * byte));
-    const Ints second = hn::BitCast(kI32, hn::Load(kI8, x.values + 2 * byte + kVectorBytes));
-    const Inputs evenQuads = hn::BitCast(kI8, hn::ConcatEven(kI32, second, first));
-    const Inputs oddQuads = hn::BitCast(kI8, hn::ConcatOdd(kI32, second, first));
-    MOE_UNROLL
-    for (size_t row = 0; row < kCount; ++row) {
-      Levels low;
-      Levels high;
-      CodeOps<Residual4>().lookUp(hn::Load(kU8, rows + row * rowBytes + byte), low, high);
-      sums[row][0] = dotQuads(low, evenQuads, sums[row][0]);
-      sums[row][1] = dotQuads(high, oddQuads, sums[row][1]);
-    }
-  }
-  std::array<std::int32_t, kCount> dots{};
-  MOE_UNROLL
-  for (size_t row = 0; row < kCount; ++row)
-    dots[row] = hn::ReduceSum(kI32, sums[row][0] + sums[row][1]);
-  return dots;
-}
-
-/// Turns one vector of each of four summed residual rows into one of each line of two panels.
-HWY_INLINE void unpackSummed(const std::uint8_t *const *rows, size_t offset,
-                             Levels (&levels)[2][kPanelLines]) {
-  const auto row = [&](size_t i) HWY_ATTR { return hn::Load(kU8, rows[i] + offset); };
-  const auto low01 = hn::BitCast(kU16, hn::InterleaveLower(kU8, row(0), row(1)));
-  const auto high01 = hn::BitCast(kU16, hn::InterleaveUpper(kU8, row(0), row(1)));
-  const auto low23 = hn::BitCast(kU16, hn::InterleaveLower(kU8, row(2), row(3)));
-  const auto high23 = hn::BitCast(kU16, hn::InterleaveUpper(kU8, row(2), row(3)));
-  const hn::Vec<decltype(kU16)> lines[] = {
-      hn::InterleaveLower(kU16, low01, low23), hn::InterleaveUpper(kU16, low01, low23),
-      hn::InterleaveLower(kU16, high01, high23), hn::InterleaveUpper(kU16, high01, high23)};
-  MOE_UNROLL
-  for (size_t line = 0; line < kPanelLines; ++line)
-    CodeOps<Residual4>().lookUp(hn::BitCast(kU8, lines[line]), levels[0][line], levels[1][line]);
+/// The same, for a code of `bits`, at most kMost.
+template <int kMost, size_t kRows>
+HWY_INLINE void dotPanel(int bits, const std::uint8_t *panel, const std::uint8_t *next,
+                         const std::array<Int8Row, kRows> &rows,
+                         std::int32_t (&dots)[kRows][kPanelOutputs], Lines gathered = {}) {
+  withCode<kMost>(bits,
+                  [&]<class Code>(Code) { dotPanelOf<Code>(panel, next, rows, dots, gathered); });
 }
 
 } // namespace moert::cpu::HWY_NAMESPACE

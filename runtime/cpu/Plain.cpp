@@ -24,16 +24,16 @@ constexpr size_t kMinTiledOutputs = 64;
 template <size_t kCount, class T>
 HWY_INLINE void dotRows(const T *rows, size_t size, const float *x, float *dots) {
   Floats sums[kCount];
-  MOE_UNROLL
+  MOE_UNROLLED
   for (Floats &sum : sums)
     sum = hn::Zero(kF32);
   forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
     const Floats values = load(x + i, count);
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t row = 0; row < kCount; ++row)
       sums[row] = hn::MulAdd(load(rows + row * size + i, count), values, sums[row]);
   });
-  MOE_UNROLL
+  MOE_UNROLLED
   for (size_t row = 0; row < kCount; ++row)
     dots[row] = hn::ReduceSum(kF32, sums[row]);
 }

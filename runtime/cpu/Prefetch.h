@@ -39,14 +39,17 @@ MOE_INLINE void request(Lines lines) {
 /// Lists lines in a worker's scratch memory.
 class LineList {
 public:
-  LineList(Worker &worker, size_t maxBytes)
-      : lines(worker.scratch<const std::uint8_t *>(maxBytes / kLineBytes)) {}
+  /// With room for `pieces` of `bytes` each.
+  LineList(Worker &worker, size_t pieces, size_t bytes)
+      : lines(worker.scratch<const std::uint8_t *>(pieces * (bytes / kLineBytes + 2))) {}
 
   MOE_INLINE void add(const std::uint8_t *start, size_t bytes) {
-    for (size_t offset = 0; offset < bytes; offset += kLineBytes)
-      lines[count++] = start + offset;
+    const std::uint8_t *end = start + bytes;
+    for (start -= reinterpret_cast<std::uintptr_t>(start) % kLineBytes; start < end;
+         start += kLineBytes)
+      lines[count++] = start;
   }
-  /// One line of each of `rows` rows.
+  /// The line that holds one byte of each of `rows` rows.
   MOE_INLINE void addColumn(const std::uint8_t *first, size_t stride, size_t rows) {
     for (size_t row = 0; row < rows; ++row)
       lines[count++] = first + row * stride;

@@ -5,38 +5,27 @@
 #include <hwy/foreach_target.h>
 
 #include "runtime/cpu/ExpertGroups.h"
+#include "runtime/cpu/Residuals-inl.h"
 #include "runtime/cpu/Tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace moert::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTwiceCentre = Base3::kTwiceCentre + Residual4::kTwiceCentre;
-constexpr size_t kLaneBytes = 16;
-
 HWY_INLINE void addToTile(Levels levels, std::uint8_t *at) {
   hn::Store(hn::Load(kU8, at) + levels, kU8, at);
 }
 
-/// A vector whose 128-bit lane j comes from first + j * stride.
-template <size_t kLane = kVectorBytes / kLaneBytes - 1>
-HWY_INLINE Levels gatherLanes(const std::uint8_t *first, size_t stride) {
-  const hn::Full128<std::uint8_t> lane;
-  if constexpr (kLane == 0)
-    return hn::ResizeBitCast(kU8, hn::Load(lane, first));
-  else
-    return hn::InsertBlock<kLane>(gatherLanes<kLane - 1>(first, stride),
-                                  hn::Load(lane, first + kLane * stride));
-}
-
-/// Adds 64 dotted rows, `stride` apart, to a tile, transposing their four-byte words on the way.
-HWY_FLATTEN void addDotted(const std::uint8_t *rows, size_t stride, size_t inputs,
+/// Adds one unit of each of 64 dotted rows, `stride` apart, to a tile, transposing their four-byte
+/// words on the way.
+HWY_FLATTEN void addDotted(const ResidualReader reader, const std::uint8_t *rows, size_t stride,
                            std::uint8_t *tile) {
   const hn::Repartition<std::uint64_t, decltype(kI32)> pairs;
   for (size_t output = 0; output < kPanelOutputs; output += kLanes)
-    for (size_t byte = 0; byte < inputs / 2; byte += kLaneBytes) {
+    for (size_t byte = 0; byte < kLineBytes; byte += kLaneBytes) {
       const auto row = [&](size_t i) HWY_ATTR {
-        return hn::BitCast(kI32, gatherLanes(rows + (output + i) * stride + byte, 4 * stride));
+        return hn::BitCast(kI32,
+                           reader.nibblesOfRows(rows + (output + i) * stride, 4 * stride, byte));
       };
       const Ints rowWords[] = {row(0), row(1), row(2), row(3)};
       const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kI32, rowWords[0], rowWords[1]));
@@ -46,27 +35,27 @@ HWY_FLATTEN void addDotted(const std::uint8_t *rows, size_t stride, size_t input
       const hn::Vec<decltype(pairs)> blocks[] = {
           hn::InterleaveLower(pairs, low01, low23), hn::InterleaveUpper(pairs, low01, low23),
           hn::InterleaveLower(pairs, high01, high23), hn::InterleaveUpper(pairs, high01, high23)};
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t block = 0; block < 4; ++block) {
         std::uint8_t *at = tile + tileOffset(2 * byte + block * kBlockInputs, 0) + output * 4;
         Levels low;
         Levels high;
-        CodeOps<Residual4>().lookUp(hn::BitCast(kU8, blocks[block]), low, high);
+        reader.lookUp(hn::BitCast(kU8, blocks[block]), low, high);
         addToTile(low, at);
         addToTile(high, at + kTileQuadBytes);
       }
     }
 }
 
-/// Adds one line of each of `neurons` summed rows, `stride` apart, to two tiles.
-HWY_FLATTEN void addSummed(const std::uint8_t *first, size_t stride, size_t neurons,
-                           std::uint8_t *const (&tiles)[2]) {
+/// Adds one unit of each of `neurons` summed rows, `stride` apart, to two tiles.
+HWY_FLATTEN void addSummed(const ResidualReader reader, const std::uint8_t *first, size_t stride,
+                           size_t neurons, std::uint8_t *const (&tiles)[2]) {
   for (size_t n = 0; n < neurons; n += kQuadInputs, first += kQuadInputs * stride)
     for (size_t part = 0; part < kLineBytes; part += kVectorBytes) {
       const std::uint8_t *rows[] = {first, first + stride, first + 2 * stride, first + 3 * stride};
       Levels levels[2][kPanelLines];
-      unpackSummed(rows, part, levels);
-      MOE_UNROLL
+      reader.unpackSummed(rows, 0, part, levels);
+      MOE_UNROLLED
       for (size_t i = 0; i < 2 * kPanelLines; ++i)
         addToTile(levels[i / kPanelLines][i % kPanelLines],
                   tiles[i / kPanelLines] + n * kPanelOutputs + i % kPanelLines * kLineBytes + part);
@@ -78,12 +67,13 @@ HWY_FLATTEN void addSummed(const std::uint8_t *first, size_t stride, size_t neur
 class Refined {
 public:
   Refined(const Launch &launch, Worker &worker)
-      : launch(launch), worker(worker), layout(launch.params.neurons, launch.params.width),
-        top(launch.params.top), routes(launch.operand<Route>(1)), groups(launch, routes, worker),
+      : launch(launch), worker(worker), layout(launch.split()), reader{layout.residualBits},
+        twiceCentre(twiceCentreOf(layout.bits) + reader.twiceCentre), top(launch.params.top),
+        routes(launch.operand<Route>(1)), groups(launch, routes, worker),
         h(launch.operand<float>(6)),
         rounded(reinterpret_cast<std::int8_t *>(h + launch.rowCount() * top * layout.neurons)),
         residual(launch.operand<std::uint8_t>(5)), stride(layout.residualOffset(0, 1)),
-        list(worker, std::max(layout.width, layout.neurons) * kSummedLineOutputs * 2) {
+        list(worker, std::max(layout.width, layout.neurons), kLineBytes) {
     for (std::uint8_t *&tile : tiles)
       tile = worker.scratch<std::uint8_t>(std::max(layout.width, layout.neurons) * kPanelOutputs);
   }
@@ -124,16 +114,20 @@ private:
   const std::uint8_t *downPanel(size_t expert, size_t panel) const {
     return launch.operand<std::uint8_t>(4) + layout.downOffset(expert, panel);
   }
-  const std::uint8_t *summedLines(size_t expert, size_t column) const {
-    return residual + layout.residualOffset(expert, 0, DownRow) + column * kLineBytes;
+  const std::uint8_t *summedUnit(size_t expert, size_t column) const {
+    return residual + layout.residualOffset(expert, 0, DownRow) + column * reader.unitBytes;
+  }
+  const std::uint8_t *dottedUnit(size_t expert, size_t chunk, NeuronRow row, size_t input) const {
+    return residual + layout.residualOffset(expert, chunk * kChunkNeurons, row) +
+           input / kUnitWeights * reader.unitBytes;
   }
 
   Lines gateUpLines(size_t expert, size_t chunk, NeuronRow row) {
-    for (size_t k = 0; k < layout.width; k += kMinRotationBlock) {
-      list.add(gateUpPanel(expert, chunk, row) + panelBytes(Base3::kBits, k),
-               panelBytes(Base3::kBits, kMinRotationBlock));
-      list.addColumn(residual + layout.residualOffset(expert, chunk * kChunkNeurons, row) + k / 2,
-                     stride, kChunkNeurons);
+    for (size_t k = 0; k < layout.width; k += kUnitWeights) {
+      list.add(gateUpPanel(expert, chunk, row) + panelBytes(layout.bits, k),
+               panelBytes(layout.bits, kUnitWeights));
+      list.addColumn(dottedUnit(expert, chunk, row, k) + reader.unitBytes - 1, stride,
+                     kChunkNeurons);
     }
     return list.drain();
   }
@@ -141,9 +135,10 @@ private:
   Lines downLines(size_t expert, size_t column) {
     for (size_t n = 0; n < layout.neurons; n += kChunkNeurons) {
       for (size_t half = 0; half < 2; ++half)
-        list.add(downPanel(expert, 2 * column + half) + panelBytes(Base3::kBits, n),
-                 panelBytes(Base3::kBits, kChunkNeurons));
-      list.addColumn(summedLines(expert, column) + n * stride, stride, kChunkNeurons);
+        list.add(downPanel(expert, 2 * column + half) + panelBytes(layout.bits, n),
+                 panelBytes(layout.bits, kChunkNeurons));
+      list.addColumn(summedUnit(expert, column) + reader.unitBytes - 1 + n * stride, stride,
+                     kChunkNeurons);
     }
     return list.drain();
   }
@@ -160,13 +155,12 @@ private:
         const auto scales = [&](NeuronRow of) {
           return launch.operand<float>(2) + layout.scaleIndex(expert, of) + first;
         };
-        for (size_t k = 0; k < layout.width; k += kMinRotationBlock) {
+        for (size_t k = 0; k < layout.width; k += kUnitWeights) {
           std::uint8_t *slice = tiles[0] + tileOffset(k, 0);
-          unpackTile<Base3>(gateUpPanel(expert, chunk, row) + panelBytes(Base3::kBits, k),
-                            kMinRotationBlock, slice,
-                            takeShare(upcoming, (layout.width - k) / kMinRotationBlock));
-          addDotted(residual + layout.residualOffset(expert, first, row) + k / 2, stride,
-                    kMinRotationBlock, slice);
+          unpackTile<kMaxBaseBits>(
+              layout.bits, gateUpPanel(expert, chunk, row) + panelBytes(layout.bits, k),
+              kUnitWeights, slice, takeShare(upcoming, (layout.width - k) / kUnitWeights));
+          addDotted(reader, dottedUnit(expert, chunk, row, k), stride, slice);
         }
         if (row == GateRow)
           upcoming = gateUpLines(expert, chunk, UpRow);
@@ -176,7 +170,7 @@ private:
                      [&](size_t i, const std::int32_t *dots) HWY_ATTR {
                        float *a = h + placeOf(group[i]) * layout.neurons + first;
                        float u[kChunkNeurons];
-                       scalePanel(dots, input(i).trailer(), kTwiceCentre, scales(row),
+                       scalePanel(dots, input(i).trailer(), twiceCentre, scales(row),
                                   row == GateRow ? a : u);
                        if (row == UpRow)
                          activate(a, u, routes[group[i]].gate, scales(DownRow));
@@ -213,9 +207,10 @@ private:
         std::uint8_t *const slices[] = {tiles[0] + tileOffset(n, 0), tiles[1] + tileOffset(n, 0)};
         Lines due = takeShare(upcoming, (layout.neurons - n) / kChunkNeurons);
         for (size_t half = 0; half < 2; ++half)
-          unpackTile<Base3>(downPanel(expert, 2 * column + half) + panelBytes(Base3::kBits, n),
-                            kChunkNeurons, slices[half], takeShare(due, 2 - half));
-        addSummed(summedLines(expert, column) + n * stride, stride, kChunkNeurons, slices);
+          unpackTile<kMaxBaseBits>(
+              layout.bits, downPanel(expert, 2 * column + half) + panelBytes(layout.bits, n),
+              kChunkNeurons, slices[half], takeShare(due, 2 - half));
+        addSummed(reader, summedUnit(expert, column) + n * stride, stride, kChunkNeurons, slices);
       }
       if (next < launch.params.experts)
         upcoming = downLines(next, column);
@@ -225,7 +220,7 @@ private:
       for (size_t half = 0; half < 2; ++half)
         multiplyTile(tiles[half], group.size(), upcoming, input,
                      [&](size_t i, const std::int32_t *dots) HWY_ATTR {
-                       addCentred(dots, kPanelOutputs, input(i).trailer(), kTwiceCentre,
+                       addCentred(dots, kPanelOutputs, input(i).trailer(), twiceCentre,
                                   sums + group[i] / top * kSummedLineOutputs +
                                       half * kPanelOutputs);
                      });
@@ -238,6 +233,8 @@ private:
   const Launch &launch;
   Worker &worker;
   SplitLayout layout;
+  ResidualReader reader;
+  int twiceCentre; ///< Of base and residual together.
   size_t top;
   const Route *routes;
   ExpertGroups groups;

@@ -30,22 +30,22 @@ void hadamard(float *x, size_t width) {
   const Ints lanes = hn::Iota(kI32, 0);
   for (float *group = x; group < x + rotatedWidth(width); group += kGroup * kLanes) {
     Floats v[kGroup];
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t i = 0; i < kGroup; ++i)
       v[i] = load(group + i * kLanes) * norm;
-    MOE_UNROLL
+    MOE_UNROLLED
     for (int stride = 1; stride < static_cast<int>(kLanes); stride *= 2) {
       const auto partner = hn::IndicesFromVec(kF32, lanes ^ hn::Set(kI32, stride));
       const Floats sign =
           hn::IfThenElse(hn::RebindMask(kF32, hn::TestBit(lanes, hn::Set(kI32, stride))),
                          hn::Set(kF32, -1), hn::Set(kF32, 1));
-      MOE_UNROLL
+      MOE_UNROLLED
       for (Floats &values : v)
         values = hn::MulAdd(values, sign, hn::TableLookupLanes(values, partner));
     }
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t stride = 1; stride < kGroup; stride *= 2) {
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t i = 0; i < kGroup; ++i)
         if ((i & stride) == 0) {
           const Floats sum = v[i] + v[i + stride];
@@ -53,7 +53,7 @@ void hadamard(float *x, size_t width) {
           v[i] = sum;
         }
     }
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t i = 0; i < kGroup; ++i)
       store(v[i], group + i * kLanes);
   }

@@ -5,7 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "runtime/cpu/ExpertGroups.h"
-#include "runtime/cpu/Panels-inl.h"
+#include "runtime/cpu/Residuals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace moert::cpu::HWY_NAMESPACE {
@@ -19,7 +19,9 @@ constexpr size_t kRowsAhead = 8;
 struct Layer {
   const Launch &launch;
   const Route *routes = launch.operand<Route>(1);
-  SplitLayout layout{launch.params.neurons, launch.params.width};
+  SplitLayout layout = launch.split();
+  ResidualReader reader{layout.residualBits};
+  int twiceCentre = twiceCentreOf(layout.bits);
   size_t top = launch.params.top;
   size_t routeCount = launch.rowCount() * top;
   const float *scales = nullptr;
@@ -87,21 +89,24 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gather
     prefetchBytes(scales, kChunkNeurons * sizeof(float));
 
   std::int32_t dots[1][kPanelOutputs];
-  dotPanel<Base3, 1>(chunk.base(layer, GateRow), chunk.base(layer, UpRow), {x}, dots,
-                     takeShare(gathered, 2));
-  scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, gateScales, a);
-  dotPanel<Base3, 1>(chunk.base(layer, UpRow), next.base(layer, GateRow), {x}, dots, gathered);
-  scalePanel(dots[0], x.trailer(), Base3::kTwiceCentre, upScales, u);
+  dotPanel<kMaxBaseBits, 1>(layer.layout.bits, chunk.base(layer, GateRow), chunk.base(layer, UpRow),
+                            {x}, dots, takeShare(gathered, 2));
+  scalePanel(dots[0], x.trailer(), layer.twiceCentre, gateScales, a);
+  dotPanel<kMaxBaseBits, 1>(layer.layout.bits, chunk.base(layer, UpRow), next.base(layer, GateRow),
+                            {x}, dots, gathered);
+  scalePanel(dots[0], x.trailer(), layer.twiceCentre, upScales, u);
 
   float gates[kChunkNeurons];
   float scores[kChunkNeurons];
   sigmoids(a, gates);
   const float gate = layer.routes[chunk.route].gate;
   const float energy = x.trailer().energy;
+  const float levelsPerRms = levelsPerRmsOf(layer.layout.bits);
   for (size_t n = 0; n < kChunkNeurons; ++n) {
     const float reach = gate * downScales[n];
     h[n] = neuronOutput(a[n], u[n], gates[n], reach);
-    scores[n] = neuronScore(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy);
+    scores[n] =
+        neuronScore(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy, levelsPerRms);
   }
   CriticalBits bits = 0;
   for (size_t n = 0; n < kChunkNeurons; n += kLanes) {
@@ -132,6 +137,7 @@ HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, cons
   const float *gateScales = chunk.scales(layer, GateRow);
   const float *upScales = chunk.scales(layer, UpRow);
   const float *downScales = chunk.scales(layer, DownRow);
+  const ResidualReader reader = layer.reader;
   float a[kChunkNeurons] = {};
   float u[kChunkNeurons];
   CriticalBits ahead = bits;
@@ -146,9 +152,9 @@ HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, cons
     const size_t n = std::countr_zero(left);
     request(takeShare(gathered, std::popcount(left)));
     requestAgain();
-    const auto dots = dotResiduals<2>(chunk.residual(layer, n), x);
-    a[n] = baseA[n] + centred(dots[GateRow], x.trailer(), Residual4::kTwiceCentre) * gateScales[n];
-    u[n] = baseU[n] + centred(dots[UpRow], x.trailer(), Residual4::kTwiceCentre) * upScales[n];
+    const auto dots = reader.dot<2>(chunk.residual(layer, n), x);
+    a[n] = baseA[n] + centred(dots[GateRow], x.trailer(), reader.twiceCentre) * gateScales[n];
+    u[n] = baseU[n] + centred(dots[UpRow], x.trailer(), reader.twiceCentre) * upScales[n];
   }
   float gates[kChunkNeurons];
   sigmoids(a, gates);
@@ -164,7 +170,7 @@ public:
   ResidualSum(const Layer &layer, Worker &worker)
       : layer(layer), rows(worker.scratch<const std::uint8_t *>(layer.layout.neurons)),
         weights(worker.scratch<std::int8_t>(layer.layout.neurons)),
-        list(worker, layer.layout.neurons * layer.layout.width / 2) {}
+        list(worker, layer.layout.neurons, layer.layout.width / 2) {}
 
   void select(size_t expert, Int8Row h) {
     count = 0;
@@ -182,33 +188,35 @@ public:
 
   Lines linesOf(Range columns) {
     for (size_t i = 0; i < count; ++i)
-      list.add(rows[i] + columns.begin * kLineBytes, (columns.end - columns.begin) * kLineBytes);
+      list.add(rows[i] + columns.begin * layer.reader.unitBytes,
+               (columns.end - columns.begin) * layer.reader.unitBytes);
     return list.drain();
   }
 
   HWY_FLATTEN void addColumn(size_t column, size_t endColumn, const Int8Trailer &h,
                              float *y) const {
+    const ResidualReader reader = layer.reader;
     std::int32_t dots[kSummedLineOutputs];
     for (size_t part = 0; part < kLineParts; ++part) {
       Ints sums[2 * kPanelLines];
-      MOE_UNROLL
+      MOE_UNROLLED
       for (Ints &sum : sums)
         sum = hn::Zero(kI32);
       for (size_t i = 0; i < count; i += kQuadInputs) {
         for (size_t row = i; column + 1 < endColumn && row < i + kQuadInputs; ++row)
-          hwy::Prefetch(rows[row] + (column + 1) * kLineBytes);
+          hwy::Prefetch(rows[row] + (column + 2) * reader.unitBytes - 1);
         Levels levels[2][kPanelLines];
-        unpackSummed(rows + i, column * kLineBytes + part * kVectorBytes, levels);
-        MOE_UNROLL
+        reader.unpackSummed(rows + i, column, part * kVectorBytes, levels);
+        MOE_UNROLLED
         for (size_t line = 0; line < 2 * kPanelLines; ++line)
           sums[line] = dotQuads(levels[line / kPanelLines][line % kPanelLines],
                                 broadcastQuad(weights + i), sums[line]);
       }
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t line = 0; line < 2 * kPanelLines; ++line)
         hn::StoreU(sums[line], kI32, dots + line * kLineOutputs + part * kLanes);
     }
-    addCentred(dots, kSummedLineOutputs, h, Residual4::kTwiceCentre, y);
+    addCentred(dots, kSummedLineOutputs, h, reader.twiceCentre, y);
   }
 
 private:
@@ -262,10 +270,11 @@ void throughDown(const Layer &layer, Worker &worker, std::array<const float *, k
           const size_t next = panel + 1 < panels.end ? layout.downOffset(expert, panel + 1)
                                                      : layout.downOffset(following, panels.begin);
           std::int32_t dots[kInputs][kPanelOutputs];
-          dotPanel<Base3>(layer.down + layout.downOffset(expert, panel), layer.down + next, inputs,
-                          dots, takeShare(gathered, panels.end - panel));
+          dotPanel<kMaxBaseBits>(layout.bits, layer.down + layout.downOffset(expert, panel),
+                                 layer.down + next, inputs, dots,
+                                 takeShare(gathered, panels.end - panel));
           for (size_t i = 0; i < kInputs; ++i)
-            addCentred(dots[i], kPanelOutputs, inputs[i].trailer(), Base3::kTwiceCentre,
+            addCentred(dots[i], kPanelOutputs, inputs[i].trailer(), layer.twiceCentre,
                        baseSums[i] + panel * kPanelOutputs);
         }
       }
@@ -313,7 +322,7 @@ void residualGlu(const Launch &launch, Worker &worker) {
   const auto bitsOf = [&](Chunk chunk) {
     return launch.operand<CriticalBits>(3)[chunk.offset(layer) / kChunkNeurons];
   };
-  LineList list(worker, kChunkNeurons * layer.dottedBytes());
+  LineList list(worker, kChunkNeurons, layer.dottedBytes());
   for (size_t i = 0; i < chunks.size(); ++i) {
     const float *a = preactivations(layer, chunks[i], launch.operand<float>(2));
     refine(layer, chunks[i], bitsOf(chunks[i]), a, a + layer.layout.neurons,
@@ -343,7 +352,7 @@ void splitExperts(const Launch &launch, Worker &worker) {
     alignas(kLineBytes) float a[kChunkNeurons], u[kChunkNeurons];
     CriticalBits bits;
   } turns[2];
-  LineList list(worker, kChunkNeurons * layer.dottedBytes());
+  LineList list(worker, kChunkNeurons, layer.dottedBytes());
   Lines gathered;
   for (size_t i = 0; i <= chunks.size(); ++i) {
     if (auto &turn = turns[i % 2]; i < chunks.size()) {

@@ -22,19 +22,27 @@ HWY_INLINE constexpr size_t tileOffset(size_t input, size_t line) {
 
 /// Meanwhile requests `upcoming`.
 template <class Code>
-HWY_NOINLINE HWY_FLATTEN void unpackTile(const std::uint8_t *panel, size_t inputs,
-                                         std::uint8_t *tile, Lines upcoming) {
+HWY_NOINLINE HWY_FLATTEN void unpackTileOf(const std::uint8_t *panel, size_t inputs,
+                                           std::uint8_t *tile, Lines upcoming) {
   const size_t perBlock = divideUp(upcoming.size(), inputs / kBlockInputs);
   for (size_t k = 0; k < inputs; k += kBlockInputs, panel += Code::kBits * kLineBytes) {
     request(takeLines(upcoming, perBlock));
     for (size_t part = 0; part < kLineBytes; part += kVectorBytes) {
       Levels levels[kCodesPerPack];
       unpackBlock<Code>(panel + part, levels);
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t line = 0; line < kCodesPerPack; ++line)
         hn::Store(levels[line], kU8, tile + tileOffset(k, line) + part);
     }
   }
+}
+
+/// The same, for a code of `bits`, at most kMost.
+template <int kMost>
+HWY_INLINE void unpackTile(int bits, const std::uint8_t *panel, size_t inputs, std::uint8_t *tile,
+                           Lines upcoming) {
+  withCode<kMost>(bits,
+                  [&]<class Code>(Code) { unpackTileOf<Code>(panel, inputs, tile, upcoming); });
 }
 
 template <size_t kRows>
@@ -43,9 +51,9 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
                                 Lines upcoming) {
   for (size_t first = 0; first < kPanelOutputs; first += kBlockVectors * kLanes) {
     Ints sums[kRows][kBlockVectors];
-    MOE_UNROLL
+    MOE_UNROLLED
     for (auto &row : sums)
-      MOE_UNROLL
+      MOE_UNROLLED
     for (Ints &sum : row)
       sum = hn::Zero(kI32);
     const std::uint8_t *quad = tile + first * kQuadInputs;
@@ -53,20 +61,20 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
       if (!upcoming.empty())
         request(takeLines(upcoming, 1));
       Levels levels[kBlockVectors];
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t v = 0; v < kBlockVectors; ++v)
         levels[v] = hn::Load(kU8, quad + v * kVectorBytes);
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t row = 0; row < kRows; ++row) {
         const Inputs x = broadcastQuad(rows[row] + k);
-        MOE_UNROLL
+        MOE_UNROLLED
         for (size_t v = 0; v < kBlockVectors; ++v)
           sums[row][v] = dotQuads(levels[v], x, sums[row][v]);
       }
     }
-    MOE_UNROLL
+    MOE_UNROLLED
     for (size_t row = 0; row < kRows; ++row) {
-      MOE_UNROLL
+      MOE_UNROLLED
       for (size_t v = 0; v < kBlockVectors; ++v)
         hn::StoreU(sums[row][v], kI32, dots[row] + first + v * kLanes);
     }

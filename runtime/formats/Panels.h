@@ -20,7 +20,15 @@ MOE_INLINE constexpr size_t panelBytes(int bits, size_t inputs) {
   return inputs / kBlockInputs * bits * kLineBytes;
 }
 
-/// Writes one panel; `code(output, input)` gives each code.
+/// The output and the input, within its block, that a byte of a line of levels is for.
+MOE_INLINE constexpr size_t outputOf(size_t line, size_t byte) {
+  return line / 2 * kLineOutputs + byte / kQuadInputs;
+}
+MOE_INLINE constexpr size_t inputOf(size_t line, size_t byte) {
+  return line % 2 * kQuadInputs + byte % kQuadInputs;
+}
+
+/// Writes one panel; `code(output, input)` gives the index of each level.
 template <class Code, class Source>
 void packPanel(size_t inputs, const Source &code, std::uint8_t *panel) {
   for (size_t first = 0; first < inputs; first += kBlockInputs, panel += Code::kBits * kLineBytes)
@@ -28,8 +36,7 @@ void packPanel(size_t inputs, const Source &code, std::uint8_t *panel) {
       std::uint8_t codes[kCodesPerPack];
       std::uint8_t planes[Code::kBits];
       for (size_t line = 0; line < kCodesPerPack; ++line)
-        codes[line] = code(line / 2 * kLineOutputs + byte / kQuadInputs,
-                           first + line % 2 * kQuadInputs + byte % kQuadInputs);
+        codes[line] = code(outputOf(line, byte), first + inputOf(line, byte));
       Code::pack(codes, planes);
       for (size_t plane = 0; plane < Code::kBits; ++plane)
         panel[plane * kLineBytes + byte] = planes[plane];

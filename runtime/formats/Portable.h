@@ -6,9 +6,12 @@
 
 #ifdef __CUDACC__
 #define MOE_INLINE __host__ __device__ __forceinline__
+#define MOE_UNROLLED _Pragma("unroll")
 #else
 // Forced, so that the code takes on the SIMD target of its caller.
 #define MOE_INLINE inline __attribute__((always_inline))
+// Arrays of vectors stay in registers only if the loops over them are unrolled.
+#define MOE_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
 namespace moert {

@@ -1,11 +1,67 @@
-// The layout of residual rows, which are gathered one at a time. A row is one nibble a weight.
+// The codes of residuals, and the layout of their rows, which are gathered one at a time.
+//
+// A row is units of 128 weights, each of which reads as a line of 64 bytes with one index a nibble.
+// At 4 bits a unit is that line. Narrower units are folded: 32 bytes hold the low two bits of each
+// index, and at 3 bits 16 more hold the third.
 #pragma once
 
 #include "runtime/formats/Panels.h"
 
 namespace moert {
 
-MOE_INLINE constexpr size_t residualRowBytes(size_t width) { return rotatedWidth(width) / 2; }
+inline constexpr int kMinResidualBits = 2, kMaxResidualBits = 4;
+inline constexpr size_t kUnitWeights = 2 * kLineBytes;
+
+/// What a base left over, in the base's own scale, so that their levels add.
+template <int B>
+struct Residual {
+  static constexpr int kBits = B;
+  static constexpr bool kIsTrellis = false;
+  static constexpr int kLevels = 1 << B;
+  static constexpr int kTwiceCentre = B == 2 ? 11 : B == 3 ? 18 : 45;
+
+  /// Ignores the bits of a nibble above the index.
+  static MOE_INLINE constexpr std::uint8_t level(int nibble) {
+    constexpr std::uint8_t kTables[][16] = {
+        {0, 4, 7, 11},
+        {0, 4, 6, 8, 10, 12, 14, 18},
+        {0, 9, 14, 17, 19, 20, 21, 22, 23, 24, 25, 26, 28, 31, 36, 45}};
+    return kTables[B - kMinResidualBits][nibble % kLevels];
+  }
+};
+
+/// Calls `use` with a value of the residual of `bits`.
+template <class Use>
+constexpr decltype(auto) withResidual(unsigned bits, const Use &use) {
+  return bits == 2 ? use(Residual<2>{}) : bits == 3 ? use(Residual<3>{}) : use(Residual<4>{});
+}
+
+/// Some bits of the nibbles of a folded unit's line: where those of a byte are, and how far up.
+struct Fold {
+  size_t offset, period;
+  int bits;
+
+  MOE_INLINE constexpr size_t byteOf(size_t byte) const { return offset + byte % period; }
+  MOE_INLINE constexpr int shiftOf(size_t byte) const {
+    return static_cast<int>(byte / period) * bits;
+  }
+
+  static MOE_INLINE constexpr Fold low() { return {0, 32, 2}; }
+  static MOE_INLINE constexpr Fold third() { return {32, 16, 1}; }
+};
+
+/// A word of a folded unit's line. `read(fold)` gives that fold's word, shifted down. For `ops`,
+/// see Codes.h.
+template <class Ops, class Read, class Word>
+MOE_INLINE void unfold(int bits, const Ops &ops, const Read &read, Word &nibbles) {
+  nibbles = read(Fold::low());
+  if (bits == 3)
+    nibbles = ops.select(0x33, nibbles, ops.shiftLeft(read(Fold::third()), 2));
+}
+
+MOE_INLINE constexpr size_t residualRowBytes(size_t width, int bits) {
+  return rotatedWidth(width) * bits / 8;
+}
 
 /// A row that is dotted with the input (gate, up, head). Each four bytes hold eight weights, the
 /// first four in the low nibbles. This is the nibble of a weight: byte n / 2, high if n is odd.
@@ -25,19 +81,33 @@ MOE_INLINE constexpr size_t summedNibble(size_t index) {
 
 /// Writes one row in the order `nibble`, one of the two above; `code(index)` gives each code.
 template <class Order, class Source>
-void packResidualRow(size_t width, const Order &nibble, const Source &code, std::uint8_t *row) {
-  for (size_t byte = 0; byte < residualRowBytes(width); ++byte)
+void packResidualRow(size_t width, int bits, const Order &nibble, const Source &code,
+                     std::uint8_t *row) {
+  for (size_t byte = 0; byte < residualRowBytes(width, bits); ++byte)
     row[byte] = 0;
-  for (size_t index = 0; index < rotatedWidth(width); ++index)
-    row[nibble(index) / 2] |= code(index) << nibble(index) % 2 * 4;
+  for (size_t index = 0; index < rotatedWidth(width); ++index) {
+    std::uint8_t *unit = row + index / kUnitWeights * residualRowBytes(kUnitWeights, bits);
+    const size_t byte = nibble(index) / 2 % kLineBytes;
+    const auto put = [&](Fold fold, int value) {
+      unit[fold.byteOf(byte)] |= value << (nibble(index) % 2 * 4 + fold.shiftOf(byte));
+    };
+    if (bits == kMaxResidualBits) {
+      put({0, kLineBytes, bits}, code(index));
+      continue;
+    }
+    put(Fold::low(), code(index) % 4);
+    if (bits == 3)
+      put(Fold::third(), code(index) / 4);
+  }
 }
 
-/// The residual of a PackedMatrix: the same scales again, then a dotted row for each output.
+/// The residual of a PackedMatrix: the same scales again, then a dotted row of 4 bits for each
+/// output.
 struct ResidualMatrix {
   size_t outputs, rowBytes;
 
   MOE_INLINE constexpr ResidualMatrix(size_t outputs, size_t width)
-      : outputs(outputs), rowBytes(residualRowBytes(width)) {}
+      : outputs(outputs), rowBytes(residualRowBytes(width, kMaxResidualBits)) {}
 
   MOE_INLINE constexpr size_t rowOffset(size_t output) const {
     return roundUp(outputs, kPanelOutputs) * sizeof(float) + output * rowBytes;

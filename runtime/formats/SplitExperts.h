@@ -23,9 +23,11 @@ enum NeuronRow : std::uint8_t { GateRow, UpRow, DownRow, NeuronRows };
 /// Where things are in the four weights of a layer. An expert of `experts` gives a weight's size.
 struct SplitLayout {
   size_t neurons, width; ///< Padded.
+  int bits, residualBits;
 
-  MOE_INLINE constexpr SplitLayout(size_t neurons, size_t width)
-      : neurons(roundUp(neurons, kChunkNeurons)), width(rotatedWidth(width)) {}
+  MOE_INLINE constexpr SplitLayout(size_t neurons, size_t width, int bits = 0, int residualBits = 0)
+      : neurons(roundUp(neurons, kChunkNeurons)), width(rotatedWidth(width)), bits(bits),
+        residualBits(residualBits) {}
 
   MOE_INLINE constexpr size_t chunks() const { return neurons / kChunkNeurons; }
 
@@ -33,19 +35,19 @@ struct SplitLayout {
   MOE_INLINE constexpr size_t scaleIndex(size_t expert, NeuronRow row = GateRow) const {
     return (expert * NeuronRows + row) * neurons;
   }
-  /// The base of gate and up is Base3 panels [expert][chunk][gate, up], over `width` inputs.
+  /// The base of gate and up is panels [expert][chunk][gate, up], over `width` inputs.
   MOE_INLINE constexpr size_t gateUpOffset(size_t expert, size_t chunk = 0,
                                            NeuronRow row = GateRow) const {
-    return ((expert * chunks() + chunk) * 2 + row) * panelBytes(Base3::kBits, width);
+    return ((expert * chunks() + chunk) * 2 + row) * panelBytes(bits, width);
   }
-  /// The base of down is Base3 panels [expert][width / 64], whose inputs are the neurons.
+  /// The base of down is panels [expert][width / 64], whose inputs are the neurons.
   MOE_INLINE constexpr size_t downOffset(size_t expert, size_t panel = 0) const {
-    return (expert * (width / kPanelOutputs) + panel) * panelBytes(Base3::kBits, neurons);
+    return (expert * (width / kPanelOutputs) + panel) * panelBytes(bits, neurons);
   }
   /// The residual is rows [expert][neuron][NeuronRow]: gate and up dotted, down summed.
   MOE_INLINE constexpr size_t residualOffset(size_t expert, size_t neuron = 0,
                                              NeuronRow row = GateRow) const {
-    return ((expert * neurons + neuron) * NeuronRows + row) * residualRowBytes(width);
+    return ((expert * neurons + neuron) * NeuronRows + row) * residualRowBytes(width, residualBits);
   }
 };
 
@@ -68,15 +70,15 @@ MOE_INLINE float neuronOutput(float a, float u, float sigmoid, float reach) {
 
 /// The squared output error that a neuron's residual would remove, up to a constant. A neuron is
 /// critical when this exceeds its layer's threshold. `a` and `u` come from the base, `sigmoid` is
-/// that of `a`, and `energy` is the input's sum of squares.
+/// that of `a`, `energy` is the input's sum of squares, and `levelsPerRms` is the base's.
 MOE_INLINE float neuronScore(float a, float u, float sigmoid, float reach, float gateScale,
-                             float upScale, float energy) {
+                             float upScale, float energy, float levelsPerRms) {
   // Error feedback removes about half of the error of gate and up that an input can see.
-  constexpr float kInputWeight = 0.5F * Base3::kLevelsPerRms * Base3::kLevelsPerRms;
+  const float inputWeight = 0.5F * levelsPerRms * levelsPerRms;
   const float h = neuronOutput(a, u, sigmoid, reach);
   const float byGate = u * sigmoid * (1 + a * (1 - sigmoid)) * gateScale * reach;
   const float byUp = a * sigmoid * upScale * reach;
-  return h * h + kInputWeight * energy * (byGate * byGate + byUp * byUp);
+  return h * h + inputWeight * energy * (byGate * byGate + byUp * byUp);
 }
 
 } // namespace moert

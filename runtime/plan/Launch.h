@@ -1,7 +1,7 @@
 // A step as a back end sees it: a kernel, its constants, and addresses.
 #pragma once
 
-#include "runtime/formats/Portable.h"
+#include "runtime/formats/SplitExperts.h"
 #include "runtime/plan/Plan.h"
 
 namespace moert {
@@ -41,6 +41,11 @@ struct Launch {
   std::byte *operands[kMaxOperands] = {};
 
   MOE_INLINE std::uint32_t rowCount() const { return batch->count(params.rows); }
+
+  MOE_INLINE SplitLayout split() const {
+    return {params.neurons, params.width, static_cast<int>(params.bits),
+            static_cast<int>(params.residualBits)};
+  }
 
   template <class T>
   MOE_INLINE T *operand(size_t index) const {

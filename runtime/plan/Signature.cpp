@@ -23,8 +23,8 @@ constexpr size_t kMaxTop = 64;
 class Shapes {
 public:
   Shapes(Kernel kernel, const ParamsT &params) : kernel(kernel), params(params) {
-    require(params.rows <= Rows::MAX && params.element <= Element::MAX && params.code <= Code::MAX,
-            "has an unknown kind of row, element or code");
+    require(params.rows <= Rows::MAX && params.element <= Element::MAX,
+            "has an unknown kind of row or element");
   }
 
   void require(bool holds, const char *otherwise) const {
@@ -46,6 +46,8 @@ public:
   size_t top() const { return within("experts a token", params.top, kMaxTop); }
   size_t neurons() const { return within("neurons", params.neurons, kMaxInputs); }
   SplitLayout split() const { return {neurons(), inputs()}; }
+  int bits(int most) const { return static_cast<int>(within("bits", params.bits, most)); }
+  SplitLayout base() const { return {neurons(), inputs(), bits(kMaxBaseBits)}; }
 
   Operand row(const char *name, Access access, Bytes bytes) const {
     return {name, access, bytes, params.rows};
@@ -75,9 +77,14 @@ public:
   }
   Operand normWeight() const { return weight("weight", inputs() * sizeof(float)); }
   Operand scales() const { return weight("scales", split().scaleIndex(experts()) * sizeof(float)); }
-  Operand gateUp() const { return weight("gate_up", split().gateUpOffset(experts())); }
-  Operand down() const { return weight("down", split().downOffset(experts())); }
-  Operand residual() const { return weight("residual", split().residualOffset(experts())); }
+  Operand gateUp() const { return weight("gate_up", base().gateUpOffset(experts())); }
+  Operand down() const { return weight("down", base().downOffset(experts())); }
+  Operand residual() const {
+    require(params.residualBits >= kMinResidualBits && params.residualBits <= kMaxResidualBits,
+            "needs a residual of 2 to 4 bits");
+    const SplitLayout layout(neurons(), inputs(), 0, static_cast<int>(params.residualBits));
+    return weight("residual", layout.residualOffset(experts()));
+  }
 
   Operand cache(Access access) const {
     require(params.element != Element::BF16, "needs a cache of F32 or F16");
@@ -150,12 +157,11 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
     return {s.in(s.inputs()), s.normWeight(), s.rotated(Access::Write)};
   case Kernel::Unrotate:
     return {s.in(rotatedWidth(s.inputs())), s.out(s.inputs())};
-  case Kernel::PackedLinear: {
-    const int bits = withCode(params.code, [](auto code) { return code.kBits; });
-    return {s.rotated(),
-            Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), bits).bytes()),
-            s.out(s.outputs())};
-  }
+  case Kernel::PackedLinear:
+    return {
+        s.rotated(),
+        Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), s.bits(kMaxBits)).bytes()),
+        s.out(s.outputs())};
   case Kernel::RefineLogits:
     return {s.rotated(), s.in(s.outputs()),
             Shapes::weight("residual", ResidualMatrix(s.outputs(), s.inputs()).bytes()),

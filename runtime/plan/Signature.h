@@ -4,7 +4,8 @@
 // Operands are in order, results after the arrow; lower-case names in brackets are Params. x[n] is
 // a row of n floats for each of the step's rows, with no gaps. q is a rotated int8 row of `width`
 // (Rotation.h), and W is rotatedWidth(width). N is `neurons` padded to whole chunks. Plain weights
-// are row-major, of type `element`. A result never overlaps another operand.
+// are row-major, of type `element`. Bases have `bits`, and the experts' residuals `residualBits`.
+// A result never overlaps another operand.
 //
 // Copy       x -> y                 `width` bytes a row, a multiple of 4; between host and GPU.
 // Embed      table[outputs][width] -> y[width]             scale * table[token]
@@ -25,7 +26,7 @@
 // Rotate        x[width] -> q
 // NormRotate    x[width], weight -> q                      RmsNorm and Rotate, bit for bit.
 // Unrotate      x[W] -> y[width]
-// PackedLinear  q, PackedMatrix of `code` -> y[outputs]
+// PackedLinear  q, PackedMatrix of `bits` -> y[outputs]
 // RefineLogits  q, x[outputs], ResidualMatrix -> y         Adds the residual's product where
 //                                                          x >= max(x) - threshold.
 // PinnedGlu     x[width], routes, PinnedLayout of `neurons` -> y[width]
@@ -43,7 +44,6 @@
 // RefinedExperts  The same operands, with every neuron critical and no scoring; CPU only.
 #pragma once
 
-#include "runtime/formats/Codes.h"
 #include "runtime/plan/Plan.h"
 
 #include <optional>
@@ -82,14 +82,6 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params);
 
 constexpr bool runsOn(Kernel kernel, Lane lane) {
   return lane == Lane::Cpu || (kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts);
-}
-
-/// Calls `use` with a value of the code's type from Codes.h.
-template <class Use>
-decltype(auto) withCode(Code code, Use &&use) {
-  if (code == Code::Base3)
-    return use(Base3{});
-  return use(Uniform6{});
 }
 
 } // namespace moert

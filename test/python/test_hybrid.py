@@ -4,7 +4,6 @@ import pytest
 
 from commands import attempt, run, run_json
 
-
 GPU = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8"
 PLANS = {
     "hybrid": GPU,

@@ -47,10 +47,11 @@ def WeightOp : MoeOp<"weight", [Symbol]> {
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, FormAttr:$form, ElementAttr:$element,
                        DenseI64ArrayAttr:$shape, OptionalAttr<CountAttr>:$pinned,
+                       OptionalAttr<CountAttr>:$bits,
                        OptionalAttr<StrArrayAttr>:$from);
   let assemblyFormat = [{
     $sym_name custom<Keyword>($form) custom<Keyword>($element) $shape
-    (`pinned` $pinned^)? (`from` $from^)? attr-dict
+    (`pinned` $pinned^)? (`bits` $bits^)? (`from` $from^)? attr-dict
   }];
   let extraClassDeclaration = [{
     std::vector<std::string> tensors();

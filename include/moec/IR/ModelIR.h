@@ -13,8 +13,8 @@ namespace moec {
 enum class Form : std::uint8_t {
   Plain,        ///< The tensor's own bytes.
   Float,        ///< The tensor as float32.
-  Uniform6,     ///< A PackedMatrix.
-  Base,         ///< A PackedMatrix of Base3.
+  Packed,       ///< A PackedMatrix.
+  Base,         ///< A PackedMatrix that has a Residual.
   Residual,     ///< The ResidualMatrix of the Base from the same tensor.
   ExpertScales, ///< This and the rest come from two tensors, gate_up and down.
   ExpertGateUp,
@@ -30,11 +30,18 @@ struct Weight {
   std::vector<std::string> tensors;
   /// For ExpertPinned: how many neurons.
   size_t pinned = 0;
+  /// For Packed, Base, ExpertGateUp, ExpertDown and ExpertResidual: the width of its code.
+  unsigned bits = 0;
   /// In the weights file. The layout depends only on the model after `split`.
   moert::Bytes offset = 0, bytes = 0;
 };
 
 struct SplitOptions {
+  /// The mean widths of the experts' bases, from 1 to 3, and residuals, from 2 to 4. Between whole
+  /// widths, the first layers are the wider.
+  double baseBits = 3, residualBits = 4;
+  /// The widths of dense matrices, from 1 to 7, and of the output head's base, from 1 to 3.
+  unsigned denseBits = 6, headBits = 3;
   /// The share of active neurons that calibration makes critical.
   double criticalShare = 0.2;
   /// One neuron in this many is pinned.

@@ -7,11 +7,12 @@
 namespace moec {
 
 struct RoundedMatrix {
-  /// A PackedMatrix, and for Base3 its ResidualMatrix.
+  /// A PackedMatrix, and its ResidualMatrix if that was asked for.
   moert::Pages packed, residual;
 };
 
 /// `matrix` is [outputs][width], and `feedback` is for its rotated rows.
-RoundedMatrix roundMatrix(const Tensor &matrix, moert::Code code, const Feedback &feedback);
+RoundedMatrix roundMatrix(const Tensor &matrix, unsigned bits, bool hasResidual,
+                          const Feedback &feedback);
 
 } // namespace moec

@@ -26,7 +26,8 @@ struct SplitWeights {
   moert::Pages scales, gateUp, down, residual, pinned;
 };
 
-SplitWeights splitExperts(const ObservedExperts &layer, size_t pinnedCount);
+SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
+                          size_t pinnedCount);
 
 /// The score that this share of the active neurons exceeded on the calibration text.
 float findThreshold(const ObservedExperts &layer, const SplitWeights &weights,

@@ -1,7 +1,7 @@
 // Rounding a panel of weights to a code, with error feedback.
 #pragma once
 
-#include "runtime/formats/Panels.h"
+#include "runtime/formats/Residual.h"
 
 #include <vector>
 
@@ -14,39 +14,51 @@ public:
   /// Inputs that are rounded together, so that each error is loaded once for all of them.
   static constexpr size_t kBlock = moert::kBlockInputs;
 
-  explicit Feedback(size_t inputs) : inputs(inputs), factors(inputs * inputs) {}
+  explicit Feedback(size_t inputs) : inputs(inputs), factors(inputs * inputs), costs(inputs, 1) {}
 
   float &at(size_t from, size_t to) {
     return factors[to / kBlock * kBlock * inputs + from * kBlock + to % kBlock];
   }
+  /// What a squared error of this input costs, once the inputs of earlier blocks have made up for
+  /// it.
+  float &cost(size_t input) { return costs[input]; }
+  float cost(size_t input) const { return costs[input]; }
   /// The factors [from][kBlock] into the block that starts at input `first`.
   const float *into(size_t first) const { return &factors[first * inputs]; }
 
 private:
   size_t inputs;
-  std::vector<float> factors;
+  std::vector<float> factors, costs;
 };
 
 /// The nearest level of a code to any value. Levels are integers, so the nearest changes only at
 /// multiples of a half, and a table with an entry for each half finds it.
 struct Levels {
   int twiceCentre;
-  /// Entry i, for levels from i / 2 to (i + 1) / 2, is level << 8 | code.
+  bool isTrellis;
+  int halves;
+  /// [subset][halves]: entry i, for levels from i / 2 to (i + 1) / 2, is level << 8 | index. A
+  /// scalar code is one subset.
   std::vector<std::int32_t> nearest;
 
   template <class Code>
   static const Levels &of() {
     static const Levels levels = [] {
-      constexpr int kLast = (1 << Code::kBits) - 1;
-      Levels made{Code::kTwiceCentre, {}};
-      for (int half = 0, code = 0; half <= 2 * Code::level(kLast); ++half) {
-        if (code < kLast && half >= Code::level(code) + Code::level(code + 1))
-          ++code;
-        made.nearest.push_back(Code::level(code) << 8 | code);
-      }
+      constexpr int kStride = Code::kIsTrellis ? moert::kSubsets : 1;
+      Levels made{Code::kTwiceCentre, Code::kIsTrellis, 2 * Code::level(Code::kLevels - 1) + 1, {}};
+      for (int subset = 0; subset < kStride; ++subset)
+        for (int half = 0, index = subset; half < made.halves; ++half) {
+          if (index + kStride < Code::kLevels &&
+              half >= Code::level(index) + Code::level(index + kStride))
+            index += kStride;
+          made.nearest.push_back(Code::level(index) << 8 | index);
+        }
       return made;
     }();
     return levels;
+  }
+  static const Levels &ofResidual(int bits) {
+    return *moert::withResidual(bits, []<class Code>(Code) { return &of<Code>(); });
   }
 };
 
@@ -73,7 +85,7 @@ public:
   float *operator[](size_t input) { return &values[input * moert::kPanelOutputs]; }
 
   /// Rounds from the last input to the first, and keeps what is left: each weight less its level.
-  /// Without `feedback`, each weight goes to its nearest level.
+  /// Without `feedback`, the weights go to the nearest levels that the code allows.
   Codes round(const Levels &levels, const Feedback *feedback);
 
 private:

@@ -77,37 +77,36 @@ struct RotatedRow {
 };
 
 /// The `Ops` of Codes.h on 32-bit words.
-template <class Code>
 struct WordOps {
   using Word = std::uint32_t;
 
-  template <int kBits>
-  MOE_DEVICE Word shiftRight(Word word) const {
-    return word >> kBits;
-  }
+  MOE_DEVICE Word shiftLeft(Word word, int bits) const { return word << bits; }
+  MOE_DEVICE Word shiftRight(Word word, int bits) const { return word >> bits; }
   MOE_DEVICE Word keep(std::uint8_t mask, Word word) const { return word & mask * 0x01010101U; }
   MOE_DEVICE Word select(std::uint8_t mask, Word yes, Word no) const {
     return keep(mask, yes) | keep(~mask, no);
   }
+  MOE_DEVICE Word flip(std::uint8_t mask, Word by, Word word) const {
+    return word ^ keep(mask, by);
+  }
+  template <class Table>
   MOE_DEVICE void lookUp(Word word, Word &low, Word &high) const {
-    const Word first = levelsOf(word), second = levelsOf(word >> 16);
+    const Word first = levelsOf<Table>(word), second = levelsOf<Table>(word >> 16);
     low = permuteBytes(first, second, 0x6420);
     high = permuteBytes(first, second, 0x7531);
   }
 
 private:
-  template <int kFirst>
-  static constexpr Word kTable = Code::level(kFirst) | Code::level(kFirst + 1) << 8 |
-                                 Code::level(kFirst + 2) << 16 | Code::level(kFirst + 3) << 24;
+  template <class Table, int kFirst>
+  static constexpr Word kFour = Table::level(kFirst) | Table::level(kFirst + 1) << 8 |
+                                Table::level(kFirst + 2) << 16 | Table::level(kFirst + 3) << 24;
 
   /// Of the low four nibbles. A permutation reads three bits of each, so it is a table of eight.
+  template <class Table>
   static MOE_DEVICE Word levelsOf(Word nibbles) {
-    const Word lower = permuteBytes(kTable<0>, kTable<4>, nibbles);
-    if constexpr (Code::kBits == 3)
-      return lower;
-    else
-      return permuteBytes(lower, permuteBytes(kTable<8>, kTable<12>, nibbles),
-                          0x3210 | (nibbles & 0x8888) >> 1);
+    return permuteBytes(permuteBytes(kFour<Table, 0>, kFour<Table, 4>, nibbles),
+                        permuteBytes(kFour<Table, 8>, kFour<Table, 12>, nibbles),
+                        0x3210 | (nibbles & 0x8888) >> 1);
   }
 };
 

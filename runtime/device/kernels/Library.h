@@ -94,7 +94,7 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
   case Kernel::Unrotate:
     return calls.of<UnrotateKernel>();
   case Kernel::PackedLinear:
-    return withCode(launch.params.code, [&]<class C>(C) {
+    return withCode(launch.params.bits, [&]<class C>(C) {
       return tiled ? calls.of<PackedLinearKernel<C, kPackedTileRows>>()
                    : calls.of<PackedLinearKernel<C, 1>>();
     });
@@ -103,11 +103,15 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
   case Kernel::PinnedGlu:
     return calls.of<PinnedGluKernel>();
   case Kernel::SplitRoute:
-    return calls.of<SplitRouteKernel>();
+    return withCode<kMaxBaseBits>(launch.params.bits,
+                                  [&]<class C>(C) { return calls.of<SplitRouteKernel<C>>(); });
   case Kernel::ResidualGlu:
-    return calls.of<ResidualGluKernel, ResidualDownKernel>();
+    return withResidual(launch.params.residualBits, [&]<class C>(C) {
+      return calls.of<ResidualGluKernel<C>, ResidualDownKernel<C>>();
+    });
   case Kernel::BaseDown:
-    return calls.of<BaseDownKernel>();
+    return withCode<kMaxBaseBits>(launch.params.bits,
+                                  [&]<class C>(C) { return calls.of<BaseDownKernel<C>>(); });
   case Kernel::SplitExperts:
   case Kernel::RefinedExperts:
     break;

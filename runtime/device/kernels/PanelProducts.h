@@ -33,7 +33,7 @@ struct Strip {
       std::uint32_t planes[Code::kBits], levels[kCodesPerPack];
       for (unsigned plane = 0; plane < Code::kBits; ++plane)
         planes[plane] = load<std::uint32_t>(codes + (block * Code::kBits + plane) * kLineBytes);
-      Code::unpack(WordOps<Code>{}, planes, levels);
+      Code::unpack(WordOps{}, planes, levels);
       for (unsigned r = 0; r < kRows; ++r) {
         const auto x = load<InputOctet>(inputs[r] + block);
         for (unsigned g = 0; g < kSlices; ++g)
@@ -77,6 +77,7 @@ struct PackedLinearKernel : TaskKernel {
 };
 
 /// A part is a strip of one route's neurons. Half of the warps take gate, and half take up.
+template <class Code>
 struct SplitRouteKernel : TaskKernel {
   static constexpr unsigned kRowWarps = kWarps / 2;
   using Shared = WarpShares<int, Strip::kOutputs>;
@@ -86,7 +87,7 @@ struct SplitRouteKernel : TaskKernel {
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &dots) {
-    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const SplitLayout layout = launch.split();
     const unsigned strips = layout.chunks() * Strip::kPerPanel;
     const Strip strip(part % strips);
     const size_t slot = row * launch.params.top + part / strips;
@@ -96,9 +97,8 @@ struct SplitRouteKernel : TaskKernel {
     const NeuronRow which = warpIndex() < kRowWarps ? GateRow : UpRow;
     const InputOctet *const inputs[] = {q.octets()};
     int sums[1][kSlices] = {};
-    strip.multiply<Base3>(launch.operands[3] +
-                              layout.gateUpOffset(route.expert, strip.panel, which),
-                          inputs, layout.width / kBlockInputs, kRowWarps, sums);
+    strip.multiply<Code>(launch.operands[3] + layout.gateUpOffset(route.expert, strip.panel, which),
+                         inputs, layout.width / kBlockInputs, kRowWarps, sums);
     dots.mine(member()) = sumSlices(sums[0]);
     syncBlock();
     if (warpIndex() != 0)
@@ -109,11 +109,11 @@ struct SplitRouteKernel : TaskKernel {
     const float gateScale = scales[layout.scaleIndex(route.expert, GateRow)];
     const float upScale = scales[layout.scaleIndex(route.expert, UpRow)];
     const float reach = route.gate * scales[layout.scaleIndex(route.expert, DownRow)];
-    const float a = gateScale * q.product<Base3>(dots.total(member(), 0, kRowWarps));
-    const float u = upScale * q.product<Base3>(dots.total(member(), kRowWarps, kRowWarps));
+    const float a = gateScale * q.product<Code>(dots.total(member(), 0, kRowWarps));
+    const float u = upScale * q.product<Code>(dots.total(member(), kRowWarps, kRowWarps));
     const float s = sigmoid(a);
-    const bool critical = neuronScore(a, u, s, reach, gateScale, upScale, q.trailer().energy) >
-                          launch.params.threshold;
+    const bool critical = neuronScore(a, u, s, reach, gateScale, upScale, q.trailer().energy,
+                                      Code::kLevelsPerRms) > launch.params.threshold;
     rowOf<float>(launch, 4, 2 * slot, layout.neurons)[neuron] = a;
     rowOf<float>(launch, 4, 2 * slot + 1, layout.neurons)[neuron] = u;
     rowOf<float>(launch, 6, slot, layout.neurons)[neuron] =
@@ -127,6 +127,7 @@ struct SplitRouteKernel : TaskKernel {
 };
 
 /// A part is a strip of outputs. A warp takes a route, and rounds its h a segment at a time.
+template <class Code>
 struct BaseDownKernel : TaskKernel {
   static constexpr unsigned kSegmentNeurons = 1024;
 
@@ -140,7 +141,7 @@ struct BaseDownKernel : TaskKernel {
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &shared) {
-    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const SplitLayout layout = launch.split();
     const Strip strip(part);
     std::uint32_t *rounded = shared.h[warpIndex()];
     const InputOctet *const inputs[] = {reinterpret_cast<const InputOctet *>(rounded)};
@@ -159,12 +160,12 @@ struct BaseDownKernel : TaskKernel {
         for (unsigned quad = member(); quad < count / kQuad; quad += kWarpThreads)
           rounded[quad] = rounding.pack(loadQuad(h + first + quad * kQuad), inputSum);
         syncWarp();
-        strip.multiply<Base3>(panel + panelBytes(Base3::kBits, first), inputs, count / kBlockInputs,
-                              1, sums);
+        strip.multiply<Code>(panel + panelBytes(Code::kBits, first), inputs, count / kBlockInputs,
+                             1, sums);
         syncWarp();
       }
       const int dot = sumSlices(sums[0]);
-      y += centredProduct<Base3>(dot, warpSum(inputSum), rounding.step);
+      y += centredProduct<Code>(dot, warpSum(inputSum), rounding.step);
     }
     shared.y.mine(member()) = y;
     syncBlock();

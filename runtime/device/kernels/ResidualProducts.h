@@ -6,17 +6,42 @@
 
 namespace moert::MOE_GPU {
 
+struct FoldReader {
+  const std::byte *unit;
+  size_t byte;
+
+  MOE_DEVICE std::uint32_t operator()(Fold fold) const {
+    return load<std::uint32_t>(unit + fold.byteOf(byte)) >> fold.shiftOf(byte);
+  }
+};
+
+/// The levels of the low and the high nibbles of a row's word, counted as if it were not folded.
+template <class Code>
+MOE_DEVICE void residualLevels(const std::byte *row, unsigned word, std::uint32_t &low,
+                               std::uint32_t &high) {
+  constexpr unsigned kLineWords = kLineBytes / sizeof(low);
+  const std::byte *unit = row + word / kLineWords * residualRowBytes(kUnitWeights, Code::kBits);
+  const size_t byte = word % kLineWords * sizeof(low);
+  std::uint32_t nibbles = 0;
+  if constexpr (Code::kBits == kMaxResidualBits)
+    nibbles = load<std::uint32_t>(unit + byte);
+  else
+    unfold(Code::kBits, WordOps{}, FoldReader{unit, byte}, nibbles);
+  WordOps{}.lookUp<Code>(nibbles, low, high);
+}
+
 /// A dotted row's product with q, before its scale, from a warp.
+template <class Code>
 MOE_DEVICE float residualProduct(const std::byte *codes, const RotatedRow &q) {
   int dot = 0;
   MOE_UNROLL(4)
   for (unsigned word = member(); word < q.width / kCodesPerPack; word += kWarpThreads) {
     std::uint32_t low, high;
-    WordOps<Residual4>{}.lookUp(load<std::uint32_t>(codes + word * sizeof(low)), low, high);
+    residualLevels<Code>(codes, word, low, high);
     const auto x = load<InputOctet>(q.octets() + word);
     dot = dp4a(high, x.high, dp4a(low, x.low, dot));
   }
-  return q.product<Residual4>(warpSum(dot));
+  return q.product<Code>(warpSum(dot));
 }
 
 struct RefineLogitsKernel : TaskKernel {
@@ -48,7 +73,8 @@ struct RefineLogitsKernel : TaskKernel {
       for (std::uint32_t left = ballot(own < outputs && logit >= lowest); left != 0;
            left &= left - 1) {
         const unsigned output = first + lowestBit(left);
-        const float product = residualProduct(launch.operands[2] + matrix.rowOffset(output), q);
+        const float product = residualProduct<Residual<kMaxResidualBits>>(
+            launch.operands[2] + matrix.rowOffset(output), q);
         if (output == own)
           logit += launch.operand<float>(2)[output] * product;
       }
@@ -60,6 +86,7 @@ struct RefineLogitsKernel : TaskKernel {
 
 /// The first half of ResidualGlu, which gives h. A part is a chunk of one route's neurons, and a
 /// warp takes those of one byte of its critical bits.
+template <class Code>
 struct ResidualGluKernel : TaskKernel {
   static constexpr unsigned kWarpNeurons = kChunkNeurons / kWarps;
   static_assert(kWarpNeurons == 8);
@@ -69,7 +96,7 @@ struct ResidualGluKernel : TaskKernel {
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &) {
-    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const SplitLayout layout = launch.split();
     const size_t slot = row * launch.params.top + part / layout.chunks();
     const unsigned first = part % layout.chunks() * kChunkNeurons + warpIndex() * kWarpNeurons;
     const Route route = launch.operand<Route>(1)[slot];
@@ -86,7 +113,7 @@ struct ResidualGluKernel : TaskKernel {
         const std::byte *codes =
             launch.operands[5] + layout.residualOffset(route.expert, neuron, which);
         return rowOf<float>(launch, 2, 2 * slot + which, layout.neurons)[neuron] +
-               scale(which) * residualProduct(codes, q);
+               scale(which) * residualProduct<Code>(codes, q);
       };
       const float a = refined(GateRow), u = refined(UpRow);
       if (neuron == first + member())
@@ -100,6 +127,7 @@ struct ResidualGluKernel : TaskKernel {
 /// The second half of ResidualGlu. A part is one line of the summed rows, of which a member takes
 /// four outputs. A warp takes a route, and lists its neurons a segment at a time so that their
 /// loads can overlap.
+template <class Code>
 struct ResidualDownKernel : TaskKernel {
   static constexpr unsigned kSegmentNeurons = 256;
 
@@ -117,7 +145,7 @@ struct ResidualDownKernel : TaskKernel {
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned line, Shared &shared) {
-    const SplitLayout layout(launch.params.neurons, launch.params.width);
+    const SplitLayout layout = launch.split();
     const size_t nibble = summedNibble(line * kSummedLineOutputs + member() * kQuad);
     Term *terms = shared.terms[warpIndex()];
 
@@ -137,7 +165,7 @@ struct ResidualDownKernel : TaskKernel {
           const std::byte *codes =
               launch.operands[5] + layout.residualOffset(expert, term.neuron, DownRow);
           std::uint32_t low, high;
-          WordOps<Residual4>{}.lookUp(load<std::uint32_t>(codes + nibble / 2), low, high);
+          residualLevels<Code>(codes, nibble / kCodesPerPack, low, high);
           for (unsigned i = 0; i < kQuad; ++i)
             dots[i] += term.h * static_cast<int>((nibble % 2 == 0 ? low : high) >> 8 * i & 0xFF);
           inputSum += term.h;
@@ -145,7 +173,7 @@ struct ResidualDownKernel : TaskKernel {
         syncWarp();
       }
       for (unsigned i = 0; i < kQuad; ++i)
-        y[i] += centredProduct<Residual4>(dots[i], inputSum, rounding.step);
+        y[i] += centredProduct<Code>(dots[i], inputSum, rounding.step);
     }
     for (unsigned i = 0; i < kQuad; ++i)
       shared.y.mine(member() * kQuad + i) = y[i];

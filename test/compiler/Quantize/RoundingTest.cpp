@@ -42,14 +42,16 @@ void expectNearest() {
   const Matrix weights = gaussian(kInputs, kPanelOutputs, 2) * Code::kTwiceCentre / 3;
   const Matrix errors = roundingErrors<Code>(weights);
   for (Eigen::Index i = 0; i < weights.size(); ++i)
-    for (int code = 0; code < 1 << Code::kBits; ++code)
+    for (int code = 0; code < Code::kLevels; ++code)
       ASSERT_LE(std::abs(errors.data()[i]),
                 std::abs(weights.data()[i] - centredLevel<Code>(code)) + 1e-4);
 }
 
 /// The mean square of errors e as these inputs x see them, x e.
 double seenError(const Matrix &inputs, const Matrix &errors) {
-  return inputs.lazyProduct(errors).squaredNorm() / static_cast<double>(inputs.rows());
+  // Eigen 5 reads out of bounds if it reduces a lazy product of row-major matrices.
+  const Matrix seen = inputs.lazyProduct(errors);
+  return seen.squaredNorm() / static_cast<double>(inputs.rows());
 }
 
 /// Each input is mostly the one before it.
@@ -69,41 +71,48 @@ INSTANTIATE_TEST_SUITE_P(, Rounding, testing::ValuesIn(hwy::SupportedAndGenerate
                          [](const auto &info) { return hwy::TargetName(info.param); });
 
 TEST_P(Rounding, WithoutFeedbackTakesTheNearestLevel) {
-  expectNearest<Base3>();
-  expectNearest<Residual4>();
-  expectNearest<Uniform6>();
+  expectNearest<Code<4>>();
+  expectNearest<Residual<4>>();
+  expectNearest<Code<7>>();
 }
 
-TEST_P(Rounding, ErrorOnAGaussianIsNearTheBestOfAScalarCode) {
-  // Lloyd-Max at 3 bits, and the best uniform code at 6.
-  constexpr double kBest3 = 0.03454, kBest6 = 0.00104;
-  const Matrix base = gaussianWeights<Base3>(4096), left = roundingErrors<Base3>(base);
-  EXPECT_NEAR(left.squaredNorm() / base.squaredNorm(), kBest3, 0.1 * kBest3);
-  // Two stages on integer levels lose most of a bit, but 3 + 4 must still beat 6.
-  EXPECT_LT(roundingErrors<Residual4>(left).squaredNorm() / base.squaredNorm(), 0.8 * kBest6);
-  const Matrix uniform = gaussianWeights<Uniform6>(4096);
-  EXPECT_NEAR(roundingErrors<Uniform6>(uniform).squaredNorm() / uniform.squaredNorm(), kBest6,
-              0.15 * kBest6);
+TEST_P(Rounding, ATrellisBeatsTheBestScalarCodeOnAGaussian) {
+  // Lloyd-Max up to 3 bits, and the best uniform code above.
+  constexpr double kBest[] = {0.3634, 0.1175, 0.03454, 0.01154, 0.003495, 0.00104, 0.000304};
+  for (unsigned bits = 1; bits <= kMaxBits; ++bits)
+    withCode(bits, [&]<class Code>(Code) {
+      const Matrix weights = gaussianWeights<Code>(2048), left = roundingErrors<Code>(weights);
+      const double ratio = left.squaredNorm() / weights.squaredNorm() / kBest[bits - 1];
+      EXPECT_LT(ratio, !Code::kIsTrellis ? 1.1 : bits == 2 || bits == 3 ? 0.8 : 0.9) << bits;
+      // No code can beat the rate-distortion bound.
+      EXPECT_GT(ratio * kBest[bits - 1], std::pow(0.25, bits)) << bits;
+      // Two stages on integer levels lose most of a bit.
+      if (bits <= kMaxBaseBits) {
+        EXPECT_LT(roundingErrors<Residual<4>>(left).squaredNorm() / weights.squaredNorm(),
+                  1.1 * kBest[bits + 2])
+            << bits;
+      }
+    });
 }
 
 TEST_P(Rounding, FeedbackLowersTheErrorOnInputsThatItHasNotSeen) {
   const Matrix seen = correlatedInputs(8192, 3), unseen = correlatedInputs(256, 4);
   const Feedback feedback = feedbackFor(hessianOf(viewOf(seen)), seen.rows());
-  const Matrix weights = gaussianWeights<Uniform6>();
+  const Matrix weights = gaussianWeights<Code<7>>();
   // At best what is left is the part of an input that the one before does not explain: 0.19.
-  const double ratio = seenError(unseen, roundingErrors<Uniform6>(weights, &feedback)) /
-                       seenError(unseen, roundingErrors<Uniform6>(weights));
+  const double ratio = seenError(unseen, roundingErrors<Code<7>>(weights, &feedback)) /
+                       seenError(unseen, roundingErrors<Code<7>>(weights));
   EXPECT_GT(ratio, 0.17);
   EXPECT_LT(ratio, 0.3);
 }
 
 TEST_P(Rounding, AFewSamplesDoNoHarm) {
-  const Matrix weights = gaussianWeights<Base3>();
+  const Matrix weights = gaussianWeights<Code<3>>();
   for (const size_t samples : {0, 1, 10, 100}) {
     const Matrix seen = gaussian(samples, kInputs, 5);
     const Feedback feedback = feedbackFor(hessianOf(viewOf(seen)), samples);
-    EXPECT_LT(roundingErrors<Base3>(weights, &feedback).squaredNorm(),
-              1.25 * roundingErrors<Base3>(weights).squaredNorm())
+    EXPECT_LT(roundingErrors<Code<3>>(weights, &feedback).squaredNorm(),
+              1.25 * roundingErrors<Code<3>>(weights).squaredNorm())
         << samples;
   }
 }

@@ -43,15 +43,16 @@ TEST(RoundedMatrix, MultipliesAsTheMatrixDoesToWithinItsBits) {
   params.threshold = 1e9; // Refines every output.
   const Pages q = runKernel(Kernel::Rotate, params, kTokens, {x.data()});
 
-  for (const auto &[code, limit] : {std::pair{Code::Uniform6, 0.04}, {Code::Base3, 0.2}}) {
-    params.code = code;
+  for (const auto &[bits, limit] :
+       {std::pair{2, 0.32}, {3, 0.17}, {4, 0.12}, {5, 0.06}, {6, 0.035}, {7, 0.022}}) {
+    params.bits = bits;
     const RoundedMatrix rounded =
-        roundMatrix(tensorOf(matrix), code, rotatedFeedbackFor(viewOf(x)));
+        roundMatrix(tensorOf(matrix), bits, bits == 3, rotatedFeedbackFor(viewOf(x)));
     const Pages y =
         runKernel(Kernel::PackedLinear, params, kTokens, {q.data(), rounded.packed.data()});
     EXPECT_LT(relativeError(rowsOf(y, kOutputs), expected), limit);
     EXPECT_TRUE(rowsOf(y, kOutputs).col(70).isZero(0));
-    if (code == Code::Base3) {
+    if (bits == 3) {
       const Pages refined = runKernel(Kernel::RefineLogits, params, kTokens,
                                       {q.data(), y.data(), rounded.residual.data()});
       EXPECT_LT(relativeError(rowsOf(refined, kOutputs), expected), 0.03);
@@ -72,6 +73,8 @@ protected:
     params.experts = kExperts;
     params.top = kTop;
     params.neurons = kNeurons;
+    params.bits = 3;
+    params.residualBits = 4;
   }
 
   Tokens tokens(size_t routed, unsigned seed) const {
@@ -117,7 +120,7 @@ constexpr float kRefinedError = 0.055F;
 
 TEST_F(SplitLayer, IsAccurateEvenInExpertsThatCalibrationNeverRoutedTo) {
   const Tokens seen = tokens(2, 5), unseen = tokens(kExperts, 6);
-  const SplitWeights weights = splitExperts(observed(seen), 0);
+  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
   EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, unseen), unseen.y), kRefinedError);
 }
 
@@ -126,14 +129,14 @@ TEST_F(SplitLayer, ZerosStayFinite) {
   down.col(9).setZero();
   down.bottomRows(kWidth).setZero();
   const Tokens seen = tokens(kExperts, 5);
-  const SplitWeights weights = splitExperts(observed(seen), 0);
+  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
   EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, seen), seen.y), kRefinedError);
 }
 
 TEST_F(SplitLayer, AHugeNeuronIsPinned) {
   gateUp.row((2 * 3 + 1) * kNeurons + 66) *= 1e4;
   const Tokens seen = tokens(kExperts, 5);
-  const SplitWeights weights = splitExperts(observed(seen), 2);
+  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 2);
   ParamsT pinnedParams = params;
   pinnedParams.neurons = 2;
   const Pages pinned = runKernel(Kernel::PinnedGlu, pinnedParams, kTokens,
@@ -146,13 +149,14 @@ TEST_F(SplitLayer, AHugeNeuronIsPinned) {
 
 TEST_F(SplitLayer, MoreCriticalNeuronsLowerTheError) {
   const Tokens seen = tokens(kExperts, 5), unseen = tokens(kExperts, 6);
-  const SplitWeights weights = splitExperts(observed(seen), 0);
+  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
   const Pages q = runKernel(Kernel::Rotate, params, kTokens, {seen.x.data()});
   std::vector<float> scores;
   for (const auto &row : neuronScores(params, kTokens, q.data(), seen.routes.data(),
                                       weights.scales.data(), weights.gateUp.data()))
     scores.insert(scores.end(), row.begin(), row.end());
   std::ranges::sort(scores, std::greater{});
+
   std::vector<float> errors;
   for (const float threshold : {INFINITY, scores[scores.size() / 5], 0.0F}) {
     params.threshold = threshold;

@@ -30,9 +30,9 @@ TEST_P(TeamOf, ABarrierShowsEveryMembersWrites) {
 
 TEST_P(TeamOf, EachItemIsDoneOnceWithNoBarrierBetweenLoops) {
   constexpr size_t kLoops = 40;
-  std::vector<std::vector<int>> claimed;
+  std::vector<std::vector<int>> claimed(kLoops);
   for (size_t items = 0; items < kLoops; ++items)
-    claimed.emplace_back(items);
+    claimed[items].resize(items);
   auto shared = claimed;
   std::vector<Worker> workers(GetParam());
   Team team(GetParam(), [&](unsigned member) {

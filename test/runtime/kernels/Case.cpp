@@ -13,7 +13,7 @@ Case makeCase(Kernel kernel, const ParamsT &params, size_t rows) {
   made.kernel = kernel;
   made.params = params;
   made.name = fmt::format("{} on {}, {}, {}", EnumNameKernel(kernel), EnumNameRows(params.rows),
-                          EnumNameElement(params.element), EnumNameCode(params.code));
+                          EnumNameElement(params.element), fmt::format("{} bits", params.bits));
   const std::pair<const char *, double> constants[] = {{"width", params.width},
                                                        {"outputs", params.outputs},
                                                        {"heads", params.heads},

@@ -5,18 +5,45 @@
 
 namespace moert::test {
 
-template <class Code>
 struct CodedMatrix {
-  CodedMatrix(Random &random, size_t outputs, size_t inputs) : codes(outputs, Blob(inputs)) {
-    for (Blob &row : codes) {
+  template <class Code>
+  CodedMatrix(Code, Random &random, size_t outputs, size_t inputs)
+      : bits(Code::kBits), codes(outputs, Blob(inputs)) {
+    for (Blob &row : codes)
+      for (std::uint8_t &code : row)
+        code = random.below(Code::kLevels);
+    if (Code::kIsTrellis)
+      for (size_t output = 0; output < outputs; ++output)
+        for (size_t input = 0; input < inputs; ++input)
+          codes[output][input] = (codes[output][input] & ~2) |
+                                 2 * (lowBitAt(output, input, -1) ^ lowBitAt(output, input, 1));
+    for (const Blob &row : codes) {
       Vector &centred = levels.emplace_back();
-      for (std::uint8_t &code : row) {
-        code = random.below(1 << Code::kBits);
+      for (const std::uint8_t code : row)
         centred.push_back(Code::level(code) - Code::kTwiceCentre / 2.0);
-      }
     }
   }
+  static CodedMatrix packed(unsigned bits, Random &random, size_t outputs, size_t inputs) {
+    return withCode(bits, [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
+  }
 
+  static CodedMatrix residual(unsigned bits, Random &random, size_t outputs, size_t inputs) {
+    return withResidual(bits,
+                        [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
+  }
+
+  /// Of the weight `ahead` steps further along the path. A path takes outputs 16 apart in a panel,
+  /// for inputs 0, 4, 1, 5, 2, 6, 3 and 7 of a block.
+  int lowBitAt(size_t output, size_t input, int ahead) const {
+    const int step = static_cast<int>(input % 4 * 8 + input / 4 % 2 * 4 + output / 16 % 4) + ahead;
+    if (step < 0 || step >= 32)
+      return 0;
+    return codes[output / 64 * 64 + step % 4 * 16 + output % 16]
+                [input / 8 * 8 + step / 4 % 2 * 4 + step / 8] &
+           1;
+  }
+
+  unsigned bits;
   /// [output][input]. A weight is its level times a scale.
   std::vector<Blob> codes;
   Table levels;
@@ -25,15 +52,15 @@ struct CodedMatrix {
     const auto code = [&](size_t output, size_t input) {
       return codes[panel * kPanelOutputs + output][input];
     };
-    packPanel<Code>(codes[0].size(), code, to);
+    withCode(bits, [&]<class Code>(Code) { packPanel<Code>(codes[0].size(), code, to); });
   }
   void writeDottedRow(size_t output, std::uint8_t *to) const {
     const auto code = [&](size_t input) { return codes[output][input]; };
-    packResidualRow(codes[0].size(), [](size_t i) { return dottedNibble(i); }, code, to);
+    packResidualRow(codes[0].size(), bits, [](size_t i) { return dottedNibble(i); }, code, to);
   }
   void writeSummedColumn(size_t input, std::uint8_t *to) const {
     const auto code = [&](size_t output) { return codes[output][input]; };
-    packResidualRow(codes.size(), [](size_t i) { return summedNibble(i); }, code, to);
+    packResidualRow(codes.size(), bits, [](size_t i) { return summedNibble(i); }, code, to);
   }
 };
 
@@ -41,7 +68,7 @@ struct CodedMatrix {
 inline Vector randomScales(Random &random, size_t count, size_t inputs) {
   Vector scales(roundUp(count, kPanelOutputs));
   for (size_t i = 0; i < count; ++i)
-    scales[i] = random.between(0.5F, 1.5F) / (Base3::kLevelsPerRms * std::sqrt(float(inputs)));
+    scales[i] = random.between(0.5F, 1.5F) / (Code<3>::kLevelsPerRms * std::sqrt(float(inputs)));
   return scales;
 }
 

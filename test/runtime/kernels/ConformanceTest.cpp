@@ -132,9 +132,9 @@ TEST(Tolerances, NoticeOneWrongBitOfOneCode) {
     size_t operand, byte;
   };
   // In the first case of each kernel, these bytes hold codes that some row uses.
-  const size_t panel = PackedMatrix(77, 100, Base3::kBits).panelOffset(0);
+  const size_t panel = PackedMatrix(77, 100, 1).panelOffset(0);
   const size_t lastRow = ResidualMatrix(77, 100).rowOffset(76);
-  const size_t downRow = SplitLayout(70, 100).residualOffset(0, 0, DownRow);
+  const size_t downRow = SplitLayout(70, 100, 3, 4).residualOffset(0, 0, DownRow);
   const std::unique_ptr<Backend> backend = cpuBackend(simdTargets().front(), 2);
   for (const auto [kernel, operand, byte] :
        std::initializer_list<Damage>{{Kernel::PackedLinear, 1, panel},

@@ -9,12 +9,12 @@
 namespace moert::test {
 namespace {
 
-template <class Code>
 Case linearCase(const ParamsT &params, size_t rows) {
   Random random(params.width);
   Case made = makeCase(Kernel::PackedLinear, params, rows);
-  const PackedMatrix layout(params.outputs, params.width, Code::kBits);
-  const CodedMatrix<Code> matrix(random, layout.outputs, layout.inputs);
+  const PackedMatrix layout(params.outputs, params.width, params.bits);
+  const CodedMatrix matrix =
+      CodedMatrix::packed(params.bits, random, layout.outputs, layout.inputs);
   const Vector scales = randomScales(random, params.outputs, layout.inputs);
   Blob packed = encode(scales);
   packed.resize(layout.bytes());
@@ -40,7 +40,7 @@ Case refineCase(const ParamsT &params) {
   Case made = makeCase(Kernel::RefineLogits, params, kSomeRows);
   const ResidualMatrix layout(params.outputs, params.width);
   const size_t inputs = rotatedWidth(params.width);
-  const CodedMatrix<Residual4> matrix(random, params.outputs, inputs);
+  const CodedMatrix matrix(Residual<4>{}, random, params.outputs, inputs);
   const Vector scales = randomScales(random, params.outputs, inputs);
   Blob packed = encode(scales);
   packed.resize(layout.bytes());
@@ -81,11 +81,9 @@ void addPackedCases(std::vector<Case> &cases, Kernel kernel) {
       cases.push_back(refineCase(params));
     } else if (kernel == Kernel::PackedLinear) {
       const size_t rows = params.width == 100 ? kManyRows : params.width == 200 ? 9 : kSomeRows;
-      for (const Code code : EnumValuesCode()) {
-        params.code = code;
-        cases.push_back(
-            withCode(code, [&]<class Code>(Code) { return linearCase<Code>(params, rows); }));
-      }
+      for (params.bits = 1; params.bits <= kMaxBits; ++params.bits)
+        if (params.outputs < 100 || params.bits == 3 || params.bits == 6)
+          cases.push_back(linearCase(params, rows));
     }
   }
 }

@@ -9,18 +9,19 @@
 namespace moert::test {
 namespace {
 
-template <class Code>
 struct Codes {
-  Codes(Random &random, const SplitLayout &layout)
-      : gate(random, layout.neurons, layout.width), up(random, layout.neurons, layout.width),
-        down(random, layout.width, layout.neurons) {}
+  Codes(decltype(CodedMatrix::packed) make, int bits, Random &random, const SplitLayout &layout)
+      : gate(make(bits, random, layout.neurons, layout.width)),
+        up(make(bits, random, layout.neurons, layout.width)),
+        down(make(bits, random, layout.width, layout.neurons)) {}
 
-  CodedMatrix<Code> gate, up, down;
+  CodedMatrix gate, up, down;
 };
 
 struct Expert {
   Expert(Random &random, const SplitLayout &layout, size_t neurons)
-      : base(random, layout), residual(random, layout),
+      : base(CodedMatrix::packed, layout.bits, random, layout),
+        residual(CodedMatrix::residual, layout.residualBits, random, layout),
         scales{randomScales(random, neurons, layout.width),
                randomScales(random, neurons, layout.width),
                randomScales(random, neurons, neurons)} {
@@ -29,8 +30,7 @@ struct Expert {
       row[pinned] = 0;
   }
 
-  Codes<Base3> base;
-  Codes<Residual4> residual;
+  Codes base, residual;
   Table scales; ///< [NeuronRow][neuron]
 };
 
@@ -38,6 +38,7 @@ struct Expert {
 struct Neurons {
   Neurons(const Expert &expert, double gate, const Int8Row &q) : expert(&expert) {
     const Vector x = q.values();
+    const double levelsPerRms = levelsPerRmsOf(expert.base.gate.bits);
     for (size_t n = 0; n < expert.scales[0].size(); ++n) {
       const double gateScale = expert.scales[GateRow][n], upScale = expert.scales[UpRow][n];
       const double reach = gate * expert.scales[DownRow][n];
@@ -48,8 +49,8 @@ struct Neurons {
                                     u[n] + upScale * dot(expert.residual.up.levels[n], x)));
 
       const double s = sigmoid(a[n]), h = glu(a[n], u[n]);
-      const double byGate = (s + a[n] * s * (1 - s)) * u[n] * gateScale * Base3::kLevelsPerRms;
-      const double byUp = a[n] * s * upScale * Base3::kLevelsPerRms;
+      const double byGate = (s + a[n] * s * (1 - s)) * u[n] * gateScale * levelsPerRms;
+      const double byUp = a[n] * s * upScale * levelsPerRms;
       scores.push_back(reach * reach * (h * h + 0.5 * q.energy * (byGate * byGate + byUp * byUp)));
     }
   }
@@ -83,7 +84,8 @@ void addDown(Expected &y, const Table &levels, const Vector &h) {
 /// Random weights and inputs of a layer, and the cases of each kernel on them.
 class Layer {
 public:
-  Layer(const ParamsT &params, size_t rows) : params(params), layout(params.neurons, params.width) {
+  Layer(const ParamsT &params, size_t rows)
+      : params(params), layout(params.neurons, params.width, params.bits, params.residualBits) {
     Random random(params.width);
     for (size_t expert = 0; expert < params.experts; ++expert)
       experts.emplace_back(random, layout, params.neurons);
@@ -227,11 +229,22 @@ void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
   if (kernel != Kernel::SplitRoute && kernel != Kernel::ResidualGlu && kernel != Kernel::BaseDown &&
       kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts)
     return;
-  static const Layer narrow({.width = 100, .experts = 7, .top = 3, .neurons = 70}, kManyRows);
-  static const Layer wide({.width = 1100, .experts = 4, .top = 2, .neurons = 70}, kSomeRows);
-  static const Layer deep(
-      {.rows = Rows::Outputs, .width = 256, .experts = 3, .top = 2, .neurons = 1100}, 5);
-  static const Layer busy({.width = 128, .experts = 11, .top = 11, .neurons = 64}, 5);
+  static const Layer narrow(
+      {.bits = 3, .residualBits = 4, .width = 100, .experts = 7, .top = 3, .neurons = 70},
+      kManyRows);
+  static const Layer wide(
+      {.bits = 2, .residualBits = 3, .width = 1100, .experts = 4, .top = 2, .neurons = 70},
+      kSomeRows);
+  static const Layer deep({.rows = Rows::Outputs,
+                           .bits = 3,
+                           .residualBits = 2,
+                           .width = 256,
+                           .experts = 3,
+                           .top = 2,
+                           .neurons = 1100},
+                          5);
+  static const Layer busy(
+      {.bits = 1, .residualBits = 4, .width = 128, .experts = 11, .top = 11, .neurons = 64}, 5);
   for (const Layer *layer : {&narrow, &wide, &deep, &busy})
     cases.push_back(layer->caseOf(kernel, layer->thresholdFor(0.2)));
   if (kernel == Kernel::BaseDown)

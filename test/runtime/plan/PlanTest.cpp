@@ -88,6 +88,8 @@ TEST(Work, CountsTheBitsOfActiveAndCriticalNeurons) {
   params.neurons = 512;
   params.experts = 32;
   params.top = 8;
+  params.bits = 3;
+  params.residualBits = 4;
   const double weights = 8.0 * 512 * 3 * 1024;
   const double scaleBytes = 8.0 * 512 * 3 * 4;
   const Work work = workOf(Kernel::SplitExperts, params, {.criticalShare = 0.25});

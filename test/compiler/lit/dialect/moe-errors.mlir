@@ -105,7 +105,7 @@ moe.weight @t plain f32 [8, 8]
 moe.model vocabulary 8 positions 8 end_tokens [0] {
   %x = moe.embed @t scale 1 : <tokens x 8>
   %q = moe.rotate %x : <tokens x 8> -> <tokens x 8>
-  // expected-error@+1 {{needs @t in the form uniform6, not plain}}
+  // expected-error@+1 {{needs @t in the form packed, not plain}}
   %y = moe.packed_linear %q, @t : <tokens x 8> -> <tokens x 8>
   %p = moe.pick %x : <tokens x 8> -> <outputs x 8>
   moe.yield %p : <outputs x 8>
@@ -257,7 +257,7 @@ moe.model vocabulary 8 positions 8 end_tokens [0] {
 
 moe.weight @t plain f32 [8, 8]
 moe.weight @s expert_scales f32 [8, 4, 8] from ["g", "d"]
-moe.weight @g expert_gate_up f32 [8, 4, 8] from ["other", "d"]
+moe.weight @g expert_gate_up f32 [8, 4, 8] bits 3 from ["other", "d"]
 moe.model vocabulary 8 positions 8 end_tokens [0] {
   %x = moe.embed @t scale 1 : <tokens x 8>
   %r = moe.route %x top 2 : <tokens x 8>
@@ -272,8 +272,8 @@ moe.model vocabulary 8 positions 8 end_tokens [0] {
 
 moe.weight @t plain f32 [8, 8]
 moe.weight @s expert_scales f32 [8, 4, 8] from ["g", "d"]
-moe.weight @g expert_gate_up f32 [8, 4, 8] from ["g", "d"]
-moe.weight @d expert_down f32 [8, 4, 8] from ["g", "d"]
+moe.weight @g expert_gate_up f32 [8, 4, 8] bits 3 from ["g", "d"]
+moe.weight @d expert_down f32 [8, 4, 8] bits 3 from ["g", "d"]
 moe.model vocabulary 8 positions 8 end_tokens [0] {
   %x = moe.embed @t scale 1 : <tokens x 8>
   %r = moe.route %x top 2 : <tokens x 8>
@@ -290,9 +290,9 @@ moe.model vocabulary 8 positions 8 end_tokens [0] {
 
 moe.weight @t plain f32 [8, 8]
 moe.weight @s expert_scales f32 [8, 4, 8] from ["g", "d"]
-moe.weight @g expert_gate_up f32 [8, 4, 8] from ["g", "d"]
-moe.weight @d expert_down f32 [8, 4, 8] from ["g", "d"]
-moe.weight @r expert_residual f32 [8, 4, 8] from ["g", "d"]
+moe.weight @g expert_gate_up f32 [8, 4, 8] bits 3 from ["g", "d"]
+moe.weight @d expert_down f32 [8, 4, 8] bits 3 from ["g", "d"]
+moe.weight @r expert_residual f32 [8, 4, 8] bits 4 from ["g", "d"]
 moe.model vocabulary 8 positions 8 end_tokens [0] {
   %x = moe.embed @t scale 1 : <tokens x 8>
   %r = moe.route %x top 2 : <tokens x 8>

@@ -10,7 +10,7 @@
 // CHECK-NEXT: [[SUM:%.+]] = moe.add [[A]], [[B]] : <outputs x 8>
 // CHECK-NEXT: [[ALL:%.+]] = moe.add [[SUM]], [[B]] : <outputs x 8>
 // CHECK-NEXT: moe.yield [[ALL]]
-moe.weight @w uniform6 f32 [8, 8]
+moe.weight @w packed f32 [8, 8] bits 6
 moe.model vocabulary 8 positions 8 end_tokens [] {
   %x = moe.angles theta 2 : <tokens x 8>
   %q = moe.rotate %x : <tokens x 8> -> <tokens x 8>
