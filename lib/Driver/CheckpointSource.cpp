@@ -34,10 +34,14 @@ public:
     if (!isExact()) {
       SplitOptions splitOptions = presetNamed(quality()).split;
       splitOptions.criticalShare = options.criticalShare.value_or(splitOptions.criticalShare);
+      splitOptions.baseBits = options.baseBits.value_or(splitOptions.baseBits);
+      splitOptions.residualBits = options.residualBits.value_or(splitOptions.residualBits);
+      splitOptions.denseBits = options.denseBits.value_or(splitOptions.denseBits);
+      splitOptions.headBits = options.headBits.value_or(splitOptions.headBits);
       model.split(splitOptions);
-    } else if (options.criticalShare || !options.calibrationText.empty()) {
-      throw Error("--quality exact rounds nothing, so it takes neither --critical-share nor "
-                  "--calibration-text");
+    } else if (options.steersRounding()) {
+      throw Error("--quality exact rounds nothing, so it takes no --critical-share, "
+                  "--calibration-text or width in bits");
     }
   }
 

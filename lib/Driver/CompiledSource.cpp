@@ -18,10 +18,9 @@ public:
       : folder(folder), stored(moert::readPlan(folder)),
         modelFile(options.ir.empty() ? folder / kModelFile : options.ir),
         model(ModelIR::parse(modelFile)) {
-    if (options.quality.value_or(stored.quality) != stored.quality || options.criticalShare ||
-        !options.calibrationText.empty())
-      throw Error("{}: is compiled already, at {} quality; to change --quality, --critical-share "
-                  "or --calibration-text, compile its checkpoint",
+    if (options.quality.value_or(stored.quality) != stored.quality || options.steersRounding())
+      throw Error("{}: is compiled already, at {} quality; to change --quality, --critical-share, "
+                  "--calibration-text or a width in bits, compile its checkpoint",
                   folder.string(), stored.quality);
     moert::mapWeights(folder, stored);
     checkWeights();

@@ -59,6 +59,15 @@ struct CompileCommand {
         .add_option("--critical-share", options.criticalShare,
                     "The share of active neurons whose residual is read (default: by --quality)")
         ->check(CLI::Range(0.0, 1.0));
+    command.add_option("--base-bits", options.baseBits, "The mean width of the experts' bases")
+        ->check(CLI::Range(1.0, 3.0));
+    command
+        .add_option("--residual-bits", options.residualBits, "The mean width of their residuals")
+        ->check(CLI::Range(2.0, 4.0));
+    command.add_option("--dense-bits", options.denseBits, "The width of attention's matrices")
+        ->check(CLI::Range(1, 7));
+    command.add_option("--head-bits", options.headBits, "The width of the output head's base")
+        ->check(CLI::Range(1, 3));
     command
         .add_option("--calibration-text", options.calibrationText,
                     "Calibrate on this UTF-8 text, not the built-in one")

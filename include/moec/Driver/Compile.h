@@ -30,9 +30,18 @@ struct CompileOptions {
 
   std::optional<std::string> quality;
   std::optional<double> criticalShare;
+  /// Widths in place of the preset's; see SplitOptions.
+  std::optional<double> baseBits, residualBits;
+  std::optional<unsigned> denseBits, headBits;
   std::filesystem::path calibrationText;
   /// 0 for all that the process may use.
   unsigned threads = 0;
+
+  /// Whether an option is given that only a checkpoint's rounding can honour.
+  bool steersRounding() const {
+    return criticalShare || baseBits || residualBits || denseBits || headBits ||
+           !calibrationText.empty();
+  }
 };
 
 /// Writes the folder, and reports on standard error. A failure leaves an earlier output intact.
