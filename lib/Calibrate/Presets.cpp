@@ -11,9 +11,9 @@ namespace {
 /// plain rounding's. The multiples put Granite 3.1 1B-A400M about 15% below each of them on
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
-    {"high", 6.5, 0.5, {.denseBits = 7}},
+    {"high", 6.5, 0.53, {.denseBits = 7}},
     {"balanced", 4.8, 0.2, {}},
-    {"fast", 3.9, 0.2, {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2}},
+    {"fast", 3.9, 0.165, {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2}},
 };
 
 } // namespace
