@@ -12,9 +12,9 @@ class Journal {
 public:
   /// Keeps them in memory only.
   Journal() = default;
-  /// Starts from those in the file if it has the same `subject`, which stands for all that they
+  /// Starts from those in the file if it is `about` the same, which stands for all that they
   /// depend on, and rewrites it after each new one.
-  Journal(std::filesystem::path file, std::string subject);
+  Journal(std::filesystem::path path, std::string about);
 
   /// The value known by this name, or else the one that `measure` gives.
   double recall(const std::string &name, const std::function<double()> &measure);

@@ -9,9 +9,9 @@ namespace moec {
 
 class Judge {
 public:
-  /// With no `reference`, that is the model itself with every neuron refined.
+  /// With no reference `given`, that is the model itself with every neuron refined.
   Judge(const ModelIR &model, const moert::WeightSource &weights, Passages passages,
-        std::optional<Logits> reference, Journal &journal);
+        std::optional<Logits> given, Journal &journal);
 
   /// The prompts are prefilled, and the rest is computed as `phase` does. `inPrefill` is as
   /// `arbitratesInPrefill` gives it.

@@ -20,7 +20,7 @@ struct LayerProfile {
 /// least KL for some bytes has β inversely proportional to sensitivity; its geometric mean is 1.
 class Profile {
 public:
-  explicit Profile(std::vector<LayerProfile> layers);
+  explicit Profile(std::vector<LayerProfile> measured);
 
   size_t passages() const { return layers.empty() ? 0 : layers.front().scores.size(); }
 
