@@ -8,12 +8,15 @@ namespace {
 
 /// The bits are those of llama.cpp's Q6_K, Q4_K_M and Q3_K_M. Those search for their scales, weigh
 /// errors by an importance matrix and give some tensors more bits, so their KL is a fraction of
-/// plain rounding's. The multiples put Granite 3.1 1B-A400M about 15% below each of them on
+/// plain rounding's. The multiples put Granite 3.1 1B-A400M 5 to 20% below each of them on
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
-    {"high", 6.5, 0.53, {.denseBits = 7}},
-    {"balanced", 4.8, 0.2, {}},
-    {"fast", 3.9, 0.165, {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2}},
+    {"high", 6.5, 0.59, {.denseBits = 7}},
+    {"balanced", 4.8, 0.2, {.headBits = 2, .logitMargin = 12}},
+    {"fast",
+     3.9,
+     0.165,
+     {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2, .logitMargin = 12}},
 };
 
 } // namespace

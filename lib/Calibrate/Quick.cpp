@@ -59,7 +59,7 @@ Arbitration arbitrateQuickly(const RoundedModel &model, std::span<const std::uin
   else
     fmt::print(stderr,
                "this model cannot meet that: it has KL {:.3g} even with every neuron refined, as "
-               "it now is; for more accuracy, compile at a higher --quality\n",
+               "it now is; for more accuracy, give wider widths in bits, or --quality exact\n",
                found.kl);
   return found.arbitration;
 }

@@ -29,8 +29,4 @@ struct SplitWeights {
 SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
                           size_t pinnedCount);
 
-/// The score that this share of the active neurons exceeded on the calibration text.
-float findThreshold(const ObservedExperts &layer, const SplitWeights &weights,
-                    double criticalShare);
-
 } // namespace moec
