@@ -12,7 +12,7 @@ namespace {
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
     {"high", 6.5, 0.59, {.denseBits = 7}},
-    {"balanced", 4.8, 0.2, {.headBits = 2, .logitMargin = 12}},
+    {"balanced", 4.8, 0.19, {.headBits = 2, .logitMargin = 12}},
     {"fast",
      3.9,
      0.165,
