@@ -1,6 +1,7 @@
 // A valid CPU plan that runs each kernel once, on buffers of its own.
 #pragma once
 
+#include "runtime/formats/Portable.h"
 #include "runtime/plan/Signature.h"
 
 namespace moert {
