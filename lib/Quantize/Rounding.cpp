@@ -59,9 +59,9 @@ HWY_INLINE void feedBack(const Feedback &feedback, size_t first, size_t inputs, 
   const float *factors = feedback.into(first);
   Floats sums[kBlock][kVectors];
   HWY_UNROLL(8)
-  for (size_t to = 0; to < kBlock; ++to)
-    for (size_t v = 0; v < kVectors; ++v)
-      sums[to][v] = hn::Zero(kFloats);
+  for (auto &row : sums)
+    for (Floats &sum : row)
+      sum = hn::Zero(kFloats);
 
   Floats errors[kVectors];
   const auto feed = [&](size_t from, size_t count) HWY_ATTR {
