@@ -201,6 +201,10 @@ void RefineLogitsOp::describe(Description &step) {
   step.outputs = getType().getWidth();
   step.threshold = step.within("a margin", getMargin(), 0, Description::kEndless);
   step.use(getResidual(), Form::Residual, {step.outputs, step.width});
+  auto base = getX().getDefiningOp<PackedLinearOp>();
+  if (!base)
+    throw OpError(*this, "needs the logits of a moe.packed_linear");
+  step.bits = step.find(base.getMatrix()).getBits().value_or(0);
 }
 
 void PinnedGluOp::describe(Description &step) {
@@ -224,6 +228,7 @@ void ResidualGluOp::describe(Description &step) {
   step.within("a share", getPrefillShare().value_or(0), 0, 1);
   step.useSplit(getScales(), Form::ExpertScales);
   step.useSplit(getResidual(), Form::ExpertResidual);
+  step.bits = step.find(getAu().getDefiningOp<SplitRouteOp>().getGateUp()).getBits().value_or(0);
 }
 
 void BaseDownOp::describe(Description &step) {

@@ -149,7 +149,8 @@ private:
           reinterpret_cast<std::uint8_t *>(result.down.data()) +
               layout.downOffset(expert, first / kPanelOutputs));
       // Only the critical neurons' residuals are read, so none can make up for another.
-      residual.push_back(panel.round(Levels::ofResidual(layout.residualBits), nullptr));
+      residual.push_back(
+          panel.round(Levels::ofResidual(layout.bits, layout.residualBits), nullptr));
     }
     std::vector<size_t> stored;
     for (size_t neuron = 0; neuron < layer.neurons; ++neuron) {

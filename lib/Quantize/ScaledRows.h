@@ -25,7 +25,8 @@ public:
   /// Rounds them to `Code`, and writes their scales and their panel.
   template <class Code>
   DottedRows(Code, const Matrix &rows, const Feedback &feedback, float *scales, std::byte *packed)
-      : count(rows.rows()), panel(moert::rotatedWidth(rows.cols())), feedback(feedback) {
+      : baseBits(Code::kBits), count(rows.rows()), panel(moert::rotatedWidth(rows.cols())),
+        feedback(feedback) {
     transposeTo(scaleRows<Code>(rows, scales), panel[0], moert::kPanelOutputs);
     moert::packPanel<Code>(panel.inputs(), panel.round(Levels::of<Code>(), &feedback),
                            reinterpret_cast<std::uint8_t *>(packed));
@@ -33,7 +34,7 @@ public:
 
   /// Rounds what is left, and writes it as rows that are `stride` bytes apart.
   void packResidual(int bits, std::byte *packed, size_t stride) {
-    const Panel::Codes codes = panel.round(Levels::ofResidual(bits), &feedback);
+    const Panel::Codes codes = panel.round(Levels::ofResidual(baseBits, bits), &feedback);
     for (size_t row = 0; row < count; ++row)
       moert::packResidualRow(
           panel.inputs(), bits, [](size_t input) { return moert::dottedNibble(input); },
@@ -42,6 +43,7 @@ public:
   }
 
 private:
+  int baseBits;
   size_t count;
   Panel panel;
   const Feedback &feedback;

@@ -62,7 +62,7 @@ void refineLogits(const Launch &launch, Worker &worker) {
   constexpr size_t kRowsInFlight = 16; // Requested from memory before the first is used.
   const size_t outputs = launch.params.outputs;
   const ResidualMatrix layout(outputs, launch.params.width);
-  const ResidualReader reader{kMaxResidualBits};
+  const ResidualReader reader{static_cast<int>(launch.params.bits), kMaxResidualBits};
   const auto *residual = launch.operand<std::uint8_t>(2);
   const auto *scales = launch.operand<float>(2);
   // Likely tokens crowd at the start of a vocabulary, so threads take turns at short stretches.

@@ -67,7 +67,8 @@ HWY_FLATTEN void addSummed(const ResidualReader reader, const std::uint8_t *firs
 class Refined {
 public:
   Refined(const Launch &launch, Worker &worker)
-      : launch(launch), worker(worker), layout(launch.split()), reader{layout.residualBits},
+      : launch(launch), worker(worker), layout(launch.split()),
+        reader{layout.bits, layout.residualBits},
         twiceCentre(twiceCentreOf(layout.bits) + reader.twiceCentre), top(launch.params.top),
         routes(launch.operand<Route>(1)), groups(launch, routes, worker),
         h(launch.operand<float>(6)),

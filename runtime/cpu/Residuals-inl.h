@@ -38,10 +38,10 @@ HWY_INLINE hn::Vec<D> loadRepeated(D d, const std::uint8_t *bytes) {
 }
 
 struct ResidualReader {
-  int bits;
-  int twiceCentre = withResidual(bits, [](auto code) { return code.kTwiceCentre; });
+  int baseBits, bits;
+  int twiceCentre = withResidual(baseBits, bits, [](auto code) { return code.kTwiceCentre; });
   const std::uint8_t *table =
-      withResidual(bits, []<class Code>(Code) { return CodeOps::tableOf<Code>(); });
+      withResidual(baseBits, bits, []<class Code>(Code) { return CodeOps::tableOf<Code>(); });
   size_t unitBytes = residualRowBytes(kUnitWeights, bits);
 
   /// The vector at `byte` of a unit's line.

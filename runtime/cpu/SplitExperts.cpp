@@ -20,7 +20,7 @@ struct Layer {
   const Launch &launch;
   const Route *routes = launch.operand<Route>(1);
   SplitLayout layout = launch.split();
-  ResidualReader reader{layout.residualBits};
+  ResidualReader reader{layout.bits, layout.residualBits};
   int twiceCentre = twiceCentreOf(layout.bits);
   size_t top = launch.params.top;
   size_t routeCount = launch.rowCount() * top;

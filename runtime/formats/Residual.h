@@ -30,9 +30,9 @@ struct Residual {
   }
 };
 
-/// Calls `use` with a value of the residual of `bits`.
+/// Calls `use` with a value of the residual of `bits` that goes with a base of `baseBits`.
 template <class Use>
-constexpr decltype(auto) withResidual(unsigned bits, const Use &use) {
+constexpr decltype(auto) withResidual(unsigned /*baseBits*/, unsigned bits, const Use &use) {
   return bits == 2 ? use(Residual<2>{}) : bits == 3 ? use(Residual<3>{}) : use(Residual<4>{});
 }
 

@@ -57,8 +57,8 @@ struct Levels {
     }();
     return levels;
   }
-  static const Levels &ofResidual(int bits) {
-    return *moert::withResidual(bits, []<class Code>(Code) { return &of<Code>(); });
+  static const Levels &ofResidual(int baseBits, int bits) {
+    return *moert::withResidual(baseBits, bits, []<class Code>(Code) { return &of<Code>(); });
   }
 };
 

@@ -99,14 +99,15 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
                    : calls.of<PackedLinearKernel<C, 1>>();
     });
   case Kernel::RefineLogits:
-    return calls.of<RefineLogitsKernel>();
+    return withResidual(launch.params.bits, kMaxResidualBits,
+                        [&]<class C>(C) { return calls.of<RefineLogitsKernel<C>>(); });
   case Kernel::PinnedGlu:
     return calls.of<PinnedGluKernel>();
   case Kernel::SplitRoute:
     return withCode<kMaxBaseBits>(launch.params.bits,
                                   [&]<class C>(C) { return calls.of<SplitRouteKernel<C>>(); });
   case Kernel::ResidualGlu:
-    return withResidual(launch.params.residualBits, [&]<class C>(C) {
+    return withResidual(launch.params.bits, launch.params.residualBits, [&]<class C>(C) {
       return calls.of<ResidualGluKernel<C>, ResidualDownKernel<C>>();
     });
   case Kernel::BaseDown:

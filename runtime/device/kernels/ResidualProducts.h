@@ -44,6 +44,7 @@ MOE_DEVICE float residualProduct(const std::byte *codes, const RotatedRow &q) {
   return q.product<Code>(warpSum(dot));
 }
 
+template <class Code>
 struct RefineLogitsKernel : TaskKernel {
   /// There is no workspace to pass the largest logit on, so each part reads the whole row for it.
   static constexpr size_t kMaxParts = 32;
@@ -73,8 +74,8 @@ struct RefineLogitsKernel : TaskKernel {
       for (std::uint32_t left = ballot(own < outputs && logit >= lowest); left != 0;
            left &= left - 1) {
         const unsigned output = first + lowestBit(left);
-        const float product = residualProduct<Residual<kMaxResidualBits>>(
-            launch.operands[2] + matrix.rowOffset(output), q);
+        const float product =
+            residualProduct<Code>(launch.operands[2] + matrix.rowOffset(output), q);
         if (output == own)
           logit += launch.operand<float>(2)[output] * product;
       }

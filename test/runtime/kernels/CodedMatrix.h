@@ -28,7 +28,7 @@ struct CodedMatrix {
   }
 
   static CodedMatrix residual(unsigned bits, Random &random, size_t outputs, size_t inputs) {
-    return withResidual(bits,
+    return withResidual(1, bits,
                         [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
   }
 
