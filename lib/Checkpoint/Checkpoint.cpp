@@ -1,4 +1,4 @@
-// Finding and mapping the files of a checkpoint folder.
+// Finding and opening the files of a checkpoint folder.
 #include "moec/Checkpoint/Checkpoint.h"
 
 #include "Json.h"
@@ -69,15 +69,7 @@ Checkpoint::Checkpoint(fs::path folder) : root(std::move(folder)) {
   configuration = std::make_unique<json>(readObject(root / kConfigFile));
 
   for (auto &[shard, expected] : findShards(root)) {
-    files.push_back(moert::Pages::map(shard));
-    for (Tensor &tensor : parseSafetensors(files.back().bytes(), shard)) {
-      // Older writers do not pad the header.
-      if (reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) %
-          moert::elementBytes(tensor.element)) {
-        files.push_back(moert::Pages::allocate(tensor.bytes.size()));
-        std::ranges::copy(tensor.bytes, files.back().data());
-        tensor.bytes = files.back().bytes();
-      }
+    for (const Tensor &tensor : readSafetensors(shard)) {
       expected.erase(tensor.name);
       if (const auto [earlier, isNew] = byName.try_emplace(tensor.name, tensor); !isNew)
         throw Error("{}: tensor {} is in {} too; download the checkpoint again", shard.string(),

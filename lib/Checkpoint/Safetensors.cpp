@@ -2,12 +2,12 @@
 #include "moec/Checkpoint/Safetensors.h"
 
 #include "Json.h"
+#include "Stored.h"
 #include "runtime/system/Error.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 namespace moec {
 namespace {
@@ -22,9 +22,11 @@ constexpr Bytes kMaxHeaderBytes = 100'000'000;
 /// Keeps sums of offsets, and every dimension as a signed number, from overflowing.
 constexpr std::uint64_t kMaxNumber = std::uint64_t{1} << 60;
 
-/// A tensor without its bytes, and where they are after the header.
+/// The offsets count from the end of the header.
 struct Entry {
-  Tensor tensor;
+  std::string name;
+  std::vector<std::int64_t> shape;
+  const Encoding *encoding;
   Bytes begin, end;
 };
 
@@ -45,17 +47,15 @@ Entry parseEntry(const std::string &name, const json &fields, const std::filesys
   const auto type = fields.find("dtype");
   if (type == fields.end() || !type->is_string())
     throw malformed("has no valid dtype");
-  const auto &elements = moert::EnumValuesElement();
-  const auto *element =
-      std::ranges::find(elements, type->get<std::string>(), moert::EnumNameElement);
-  if (element == std::end(elements))
+  const Encoding *encoding = encodingNamed(type->get<std::string>());
+  if (!encoding)
     throw Error("{}: tensor {} has the unsupported type {}; use a checkpoint in BF16, F16 or F32",
                 file.string(), name, type->get<std::string>());
 
   const std::vector<std::int64_t> shape = numbers("shape"), range = numbers("data_offsets");
   if (range.size() != 2 || range[0] > range[1])
     throw malformed("has no valid data_offsets");
-  Bytes size = moert::elementBytes(*element);
+  Bytes size = encoding->blockBytes;
   bool overflowed = false;
   for (const std::int64_t dimension : shape)
     overflowed |= __builtin_mul_overflow(size, dimension, &size);
@@ -63,42 +63,40 @@ Entry parseEntry(const std::string &name, const json &fields, const std::filesys
   if (overflowed || size != end - begin)
     throw malformed(fmt::format("has {} bytes, which disagrees with its shape {} of {}",
                                 end - begin, shape, type->get<std::string>()));
-  return {{name, file, *element, shape, {}}, begin, end};
+  return {name, shape, encoding, begin, end};
 }
 
 } // namespace
 
-std::vector<Tensor> parseSafetensors(std::span<const std::byte> bytes,
-                                     const std::filesystem::path &file) {
-  const std::string_view text(reinterpret_cast<const char *>(bytes.data()), bytes.size());
-  refuseLfsPointer(text, file);
+std::vector<Tensor> readSafetensors(const std::filesystem::path &path) {
+  const auto file = std::make_shared<const InputFile>(path);
   Bytes headerBytes = 0;
-  if (bytes.size() >= sizeof headerBytes)
-    std::memcpy(&headerBytes, bytes.data(), sizeof headerBytes);
+  if (file->size() >= sizeof headerBytes)
+    file->read(0, std::as_writable_bytes(std::span(&headerBytes, 1)));
   if (headerBytes > kMaxHeaderBytes)
     throw Error("{}: is no safetensors file, as its header would take {}; download it again",
-                file.string(), formatBytes(headerBytes));
+                path.string(), formatBytes(headerBytes));
   const Bytes start = sizeof headerBytes + headerBytes;
-  if (bytes.size() < start)
+  if (file->size() < start)
     throw Error("{}: is truncated: it ends at {}, within its header; download it again",
-                file.string(), formatBytes(bytes.size()));
+                path.string(), formatBytes(file->size()));
 
-  const json header = parseObject(text.substr(sizeof headerBytes, headerBytes), file);
+  const json header = parseObject(file->text(sizeof headerBytes, headerBytes), path);
   std::vector<Entry> entries;
   for (const auto &[name, fields] : header.items())
     if (name != "__metadata__")
-      entries.push_back(parseEntry(name, fields, file));
+      entries.push_back(parseEntry(name, fields, path));
   std::ranges::stable_sort(entries, {}, &Entry::end);
 
   std::vector<Tensor> tensors;
   for (Entry &entry : entries) {
-    if (start + entry.end > bytes.size())
+    if (start + entry.end > file->size())
       throw Error("{}: is truncated: it ends at {}, within tensor {}, but its header lists {}; "
                   "download it again",
-                  file.string(), formatBytes(bytes.size()), entry.tensor.name,
+                  path.string(), formatBytes(file->size()), entry.name,
                   formatBytes(start + entries.back().end));
-    entry.tensor.bytes = bytes.subspan(start + entry.begin, entry.end - entry.begin);
-    tensors.push_back(std::move(entry.tensor));
+    tensors.push_back(storedTensor(std::move(entry.name), std::move(entry.shape), *entry.encoding,
+                                   file, start + entry.begin));
   }
   return tensors;
 }

@@ -1,7 +1,5 @@
-// Plain weights are the checkpoint's own pages, and the small float ones are converted.
+// Plain weights are copied as they are, and the small float ones are converted.
 #include "moec/Quantize/CheckpointBinding.h"
-
-#include "moec/Quantize/Elements.h"
 
 namespace moec {
 
@@ -16,10 +14,19 @@ const Tensor &CheckpointBinding::tensorOf(const moert::BufferT &buffer) const {
 }
 
 const std::byte *CheckpointBinding::bind(const moert::BufferT &buffer) {
-  if (byName.at(buffer.name).form == Form::Plain)
-    return tensorOf(buffer).bytes.data();
-  return reinterpret_cast<const std::byte *>(
-      converted.emplace_back(readFloats(tensorOf(buffer))).data());
+  const Tensor &tensor = tensorOf(buffer);
+  const bool isPlain = byName.at(buffer.name).form == Form::Plain;
+  const auto [copy, isNew] = copies.try_emplace(buffer.name);
+  moert::Pages &pages = copy->second;
+  if (isNew) {
+    pages = moert::Pages::allocate(tensor.size() *
+                                   (isPlain ? moert::elementBytes(tensor.element) : sizeof(float)));
+    if (isPlain)
+      tensor.copy(0, {pages.data(), pages.size()});
+    else
+      tensor.read(0, {reinterpret_cast<float *>(pages.data()), tensor.size()});
+  }
+  return pages.data();
 }
 
 } // namespace moec

@@ -1,7 +1,6 @@
 // Reading, rotating and transposing matrices.
 #include "moec/Quantize/Matrix.h"
 
-#include "moec/Quantize/Elements.h"
 #include "runtime/cpu/Rotate.h"
 #include "runtime/formats/Rotation.h"
 
@@ -9,7 +8,7 @@ namespace moec {
 
 Matrix readRows(const Tensor &tensor, size_t first, size_t count, size_t width) {
   Matrix rows(count, width);
-  readFloats(tensor, first * width, {rows.data(), count * width});
+  tensor.read(first * width, {rows.data(), count * width});
   return rows;
 }
 

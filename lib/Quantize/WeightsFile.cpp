@@ -2,7 +2,6 @@
 // large pages for the runtime to map.
 #include "moec/Quantize/WeightsFile.h"
 
-#include "moec/Quantize/Elements.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Progress.h"
 
@@ -40,9 +39,12 @@ void WeightsFile::copyUnrounded(std::span<const Weight> weights, const Checkpoin
   for (const Weight &weight : weights) {
     const Tensor &tensor = checkpoint.tensor(weight.tensors.front());
     if (weight.form == Form::Plain) {
-      write(weight, tensor.bytes);
+      std::vector<std::byte> bytes(tensor.size() * moert::elementBytes(tensor.element));
+      tensor.copy(0, bytes);
+      write(weight, bytes);
     } else if (weight.form == Form::Float) {
-      const std::vector<float> floats = readFloats(tensor);
+      std::vector<float> floats(tensor.size());
+      tensor.read(0, floats);
       write(weight, std::as_bytes(std::span(floats)));
     }
     progress.advance();

@@ -1,25 +1,14 @@
 // A model as its publisher saved it: a config, and tensors in safetensors files.
 #pragma once
 
-#include "runtime/plan/Plan.h"
+#include "moec/Checkpoint/Tensor.h"
 #include "runtime/system/Pages.h"
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <filesystem>
 #include <map>
-#include <span>
 
 namespace moec {
-
-struct Tensor {
-  std::string name;
-  std::filesystem::path file;
-  moert::Element element;
-  std::vector<std::int64_t> shape;
-  /// Mapped, row-major, and aligned to its element.
-  std::span<const std::byte> bytes;
-};
 
 class Checkpoint {
 public:
@@ -36,7 +25,7 @@ public:
 private:
   std::filesystem::path root;
   std::unique_ptr<nlohmann::json> configuration;
-  std::vector<moert::Pages> files;
+
   std::map<std::string, Tensor> byName;
 };
 

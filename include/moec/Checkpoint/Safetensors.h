@@ -1,13 +1,11 @@
 // The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes.
 #pragma once
 
-#include "moec/Checkpoint/Checkpoint.h"
+#include "moec/Checkpoint/Tensor.h"
 
 namespace moec {
 
-/// The tensors in `bytes`, the contents of `file`. They point into `bytes`, at any alignment.
-/// Throws unless each has a supported type and a shape that fills its byte range.
-std::vector<Tensor> parseSafetensors(std::span<const std::byte> bytes,
-                                     const std::filesystem::path &file);
+/// Throws unless each tensor has a supported type and a shape that fills its byte range.
+std::vector<Tensor> readSafetensors(const std::filesystem::path &path);
 
 } // namespace moec

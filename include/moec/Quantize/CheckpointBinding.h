@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moec/IR/ModelIR.h"
+#include "runtime/system/Pages.h"
 
 #include <map>
 
@@ -13,13 +14,13 @@ public:
   CheckpointBinding(const Checkpoint &checkpoint, std::span<const Weight> weights);
 
   const Tensor &tensorOf(const moert::BufferT &buffer) const;
-  /// The bytes last as long as this and the checkpoint.
+  /// The bytes last as long as this.
   const std::byte *bind(const moert::BufferT &buffer);
 
 private:
   const Checkpoint &checkpoint;
   std::map<std::string, Weight> byName;
-  std::vector<std::vector<float>> converted;
+  std::map<std::string, moert::Pages> copies;
 };
 
 } // namespace moec

@@ -20,7 +20,9 @@ Tensor tensorOf(const Matrix &matrix) {
           "file",
           Element::F32,
           {matrix.rows(), matrix.cols()},
-          std::as_bytes(std::span(matrix.data(), matrix.size()))};
+          [&matrix](size_t first, std::span<float> floats) {
+            std::copy_n(matrix.data() + first, floats.size(), floats.data());
+          }};
 }
 
 MatrixView rowsOf(const Pages &result, size_t width) {
