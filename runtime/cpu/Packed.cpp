@@ -45,6 +45,8 @@ void packedLinear(const Launch &launch, Worker &worker) {
     return;
   }
   auto *tile = worker.scratch<std::uint8_t>(layout.inputs * kPanelOutputs);
+  // Requests spread over the unpacking: with one burst at its start, four rows take 1.4 times as
+  // long.
   LineList list(worker, 1, panelBytes(layout.bits, layout.inputs));
   worker.forEach(layout.panels(), [&](size_t panel) HWY_ATTR {
     list.add(panelAt(panel), panelBytes(layout.bits, layout.inputs));
@@ -53,7 +55,8 @@ void packedLinear(const Launch &launch, Worker &worker) {
     unpackTile<kMaxBits>(layout.bits, panelAt(panel), layout.inputs, tile, own);
     Lines none;
     multiplyTile(
-        tile, rows, none, [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
+        tile, topLevelOf(layout.bits), rows, none,
+        [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
         [&](size_t row, const std::int32_t *dots) HWY_ATTR { finish(panel, row, dots); });
   });
 }

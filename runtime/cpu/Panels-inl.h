@@ -1,4 +1,4 @@
-// Integer products with panels . Included once a target. A line of 64 bytes is
+// Integer products with panels. Included once a target. A line of 64 bytes is
 // kLineParts vectors, and nothing moves between 128-bit lanes, so one layout serves every target.
 #if defined(MOE_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef MOE_PANELS_INL
@@ -19,7 +19,7 @@ namespace moert::cpu::HWY_NAMESPACE {
 
 inline constexpr hn::ScalableTag<std::uint8_t> kU8;
 inline constexpr hn::ScalableTag<std::int8_t> kI8;
-inline constexpr hn::ScalableTag<std::uint16_t> kU16;
+
 inline constexpr hn::ScalableTag<std::int16_t> kI16;
 inline constexpr hn::ScalableTag<std::uint32_t> kU32;
 using Levels = hn::Vec<decltype(kU8)>;
@@ -85,14 +85,38 @@ struct CodeOps {
   }
 
   template <class Table>
+  Levels translate(const Levels &word) const {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+    static constexpr LevelBytes<Table, 2 * kLineBytes> kTable;
+    const hn::Indices512<std::uint8_t> indices{word.raw};
+    if constexpr (Table::kLevels <= kLineBytes)
+      return hn::TableLookupLanes(hn::Load(kU8, kTable.at), indices);
+    else
+      return hn::TwoTablesLookupLanes(hn::Load(kU8, kTable.at),
+                                      hn::Load(kU8, kTable.at + kLineBytes), indices);
+#elif HWY_TARGET == HWY_AVX2
+    constexpr int kHalf = Table::kLevels / 2;
+    if constexpr (kHalf <= kNibbles)
+      return shuffleChain<Table, Table::kLevels>(word);
+    // The upper half mirrors the lower, and to subtract from 127 or 255 is to flip bits.
+    const auto upper = hn::VecFromMask(kI8, hn::BitCast(kI8, word) > hn::Set(kI8, kHalf - 1));
+    const Levels mirrored = hn::Min(word, word ^ hn::Set(kU8, Table::kLevels - 1));
+    return flip(Table::kTwiceCentre, hn::BitCast(kU8, upper), shuffleChain<Table, kHalf>(mirrored));
+#else
+    static constexpr LevelBytes<Table> kTable;
+    alignas(kVectorBytes) std::uint8_t bytes[kVectorBytes];
+    hn::Store(word, kU8, bytes);
+    for (std::uint8_t &byte : bytes)
+      byte = kTable.at[byte];
+    return hn::Load(kU8, bytes);
+#endif
+  }
+
+  /// For lookUpIn.
+  template <class Table>
   static const std::uint8_t *tableOf() {
-    alignas(kLineBytes) static constexpr auto kTable = [] {
-      std::array<std::uint8_t, kLineBytes> table{};
-      for (size_t i = 0; i < table.size(); ++i)
-        table[i] = Table::level(static_cast<int>(i % 16));
-      return table;
-    }();
-    return kTable.data();
+    static constexpr LevelBytes<Table, kLineBytes, kNibbles> kTable;
+    return kTable.at;
   }
 
   void lookUpIn(const std::uint8_t *table, const Levels &word, Levels &low, Levels &high) const {
@@ -101,6 +125,27 @@ struct CodeOps {
   }
 
 private:
+  static constexpr int kNibbles = 16;
+
+  template <class Table>
+  struct Changes {
+    static constexpr std::uint8_t level(int index) {
+      return Table::level(index) ^ (index < kNibbles ? 0 : Table::level(index - kNibbles));
+    }
+  };
+
+  /// Looks up indices below kSize. vpshufb reads a nibble, and gives zero for a negative index, so
+  /// each stretch of 16 adds how it differs from the one before.
+  template <class Table, int kSize>
+  Levels shuffleChain(Levels indices) const {
+    static constexpr LevelBytes<Changes<Table>, kSize, kSize> kChanges;
+    Levels levels = hn::Zero(kU8);
+    MOE_UNROLLED
+    for (int first = 0; first < kSize; first += kNibbles, indices -= hn::Set(kU8, kNibbles))
+      levels ^= hn::TableLookupBytesOr0(hn::LoadDup128(kU8, kChanges.at + first), indices);
+    return levels;
+  }
+
   Levels lowLevels(const Levels &table, const Levels &word) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
     // vpermb reads six bits of an index, so a repeating table saves the mask.
@@ -111,9 +156,27 @@ private:
   }
 };
 
-/// Adds four products to each sum.
+/// Whether levels up to `topLevel` need the slower form of dotQuads. AVX2 adds two products in an
+/// int16, which levels above 127 could saturate.
+constexpr bool isWide(int topLevel) { return HWY_TARGET == HWY_AVX2 && topLevel > 127; }
+/// Wide levels are multiplied as signed bytes, lower by this much.
+inline constexpr int kWideOffset = 128;
+
+/// What the sums of dotQuads start from, if each is to take in the whole of `row`.
+template <bool kWide>
+HWY_INLINE Ints firstSums(Int8Row row) {
+  return hn::Set(kI32, kWide ? kWideOffset * row.trailer().sum : 0);
+}
+
+/// Adds four products to each sum. No input is -128.
+template <bool kWide = false>
 HWY_INLINE Ints dotQuads(Levels levels, Inputs inputs, Ints sums) {
-#if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (kWide) {
+    const Inputs lowered = hn::BitCast(kI8, levels ^ hn::Set(kU8, kWideOffset));
+    levels = hn::BitCast(kU8, hn::Abs(lowered));
+    inputs = hn::IfNegativeThenNegOrUndefIfZero(lowered, inputs);
+  }
   const auto pairs = hn::SatWidenMulPairwiseAdd(kI16, levels, inputs); // Never saturates.
   return sums + hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1));
 #else
@@ -148,16 +211,17 @@ HWY_NOINLINE HWY_FLATTEN void dotPanelOf(const std::uint8_t *panel, const std::u
                                          std::int32_t (&dots)[kRows][kPanelOutputs],
                                          Lines gathered) {
   constexpr size_t kBlockBytes = Code::kBits * kLineBytes;
+  constexpr bool kWide = isWide(kTopLevel<Code>);
   const size_t inputs = rows[0].size;
   const size_t bytes = panelBytes(Code::kBits, inputs);
   Ints sums[kLineParts][kRows][kPanelLines];
   MOE_UNROLLED
   for (auto &part : sums)
     MOE_UNROLLED
-  for (auto &row : part)
+  for (size_t row = 0; row < kRows; ++row)
     MOE_UNROLLED
-  for (Ints &sum : row)
-    sum = hn::Zero(kI32);
+  for (Ints &sum : part[row])
+    sum = firstSums<kWide>(rows[row]);
 
   const size_t gatheredPerBlock = divideUp(gathered.size(), inputs / kBlockInputs);
   for (size_t k = 0, offset = 0; k < inputs; k += kBlockInputs, offset += kBlockBytes) {
@@ -176,8 +240,8 @@ HWY_NOINLINE HWY_FLATTEN void dotPanelOf(const std::uint8_t *panel, const std::u
         MOE_UNROLLED
         for (size_t line = 0; line < kCodesPerPack; ++line) {
           Ints &sum = sums[part][row][line / 2];
-          sum = dotQuads(levels[line], broadcastQuad(rows[row].values + k + line % 2 * kQuadInputs),
-                         sum);
+          sum = dotQuads<kWide>(levels[line],
+                                broadcastQuad(rows[row].values + k + line % 2 * kQuadInputs), sum);
         }
       }
     }

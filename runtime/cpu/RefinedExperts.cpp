@@ -20,27 +20,20 @@ HWY_INLINE void addToTile(Levels levels, std::uint8_t *at) {
 /// words on the way.
 HWY_FLATTEN void addDotted(const ResidualReader reader, const std::uint8_t *rows, size_t stride,
                            std::uint8_t *tile) {
-  const hn::Repartition<std::uint64_t, decltype(kI32)> pairs;
+
   for (size_t output = 0; output < kPanelOutputs; output += kLanes)
     for (size_t byte = 0; byte < kLineBytes; byte += kLaneBytes) {
       const auto row = [&](size_t i) HWY_ATTR {
-        return hn::BitCast(kI32,
-                           reader.nibblesOfRows(rows + (output + i) * stride, 4 * stride, byte));
+        return reader.nibblesOfRows(rows + (output + i) * stride, 4 * stride, byte);
       };
-      const Ints rowWords[] = {row(0), row(1), row(2), row(3)};
-      const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kI32, rowWords[0], rowWords[1]));
-      const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kI32, rowWords[0], rowWords[1]));
-      const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kI32, rowWords[2], rowWords[3]));
-      const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(kI32, rowWords[2], rowWords[3]));
-      const hn::Vec<decltype(pairs)> blocks[] = {
-          hn::InterleaveLower(pairs, low01, low23), hn::InterleaveUpper(pairs, low01, low23),
-          hn::InterleaveLower(pairs, high01, high23), hn::InterleaveUpper(pairs, high01, high23)};
+      Levels blocks[4];
+      interleaveRows<std::uint32_t>({row(0), row(1), row(2), row(3)}, blocks);
       MOE_UNROLLED
       for (size_t block = 0; block < 4; ++block) {
         std::uint8_t *at = tile + tileOffset(2 * byte + block * kBlockInputs, 0) + output * 4;
         Levels low;
         Levels high;
-        reader.lookUp(hn::BitCast(kU8, blocks[block]), low, high);
+        reader.lookUp(blocks[block], low, high);
         addToTile(low, at);
         addToTile(high, at + kTileQuadBytes);
       }
@@ -69,7 +62,8 @@ public:
   Refined(const Launch &launch, Worker &worker)
       : launch(launch), worker(worker), layout(launch.split()),
         reader{layout.bits, layout.residualBits},
-        twiceCentre(twiceCentreOf(layout.bits) + reader.twiceCentre), top(launch.params.top),
+        twiceCentre(twiceCentreOf(layout.bits) + reader.twiceCentre),
+        topLevel(topLevelOf(layout.bits) + reader.topLevel), top(launch.params.top),
         routes(launch.operand<Route>(1)), groups(launch, routes, worker),
         h(launch.operand<float>(6)),
         rounded(reinterpret_cast<std::int8_t *>(h + launch.rowCount() * top * layout.neurons)),
@@ -167,7 +161,7 @@ private:
           upcoming = gateUpLines(expert, chunk, UpRow);
         else if (chunk + 1 < chunks.end)
           upcoming = gateUpLines(expert, chunk + 1, GateRow);
-        multiplyTile(tiles[0], group.size(), upcoming, input,
+        multiplyTile(tiles[0], topLevel, group.size(), upcoming, input,
                      [&](size_t i, const std::int32_t *dots) HWY_ATTR {
                        float *a = h + placeOf(group[i]) * layout.neurons + first;
                        float u[kChunkNeurons];
@@ -219,7 +213,7 @@ private:
         return Int8Row{roundedAt(placeOf(group[i])), layout.neurons};
       };
       for (size_t half = 0; half < 2; ++half)
-        multiplyTile(tiles[half], group.size(), upcoming, input,
+        multiplyTile(tiles[half], topLevel, group.size(), upcoming, input,
                      [&](size_t i, const std::int32_t *dots) HWY_ATTR {
                        addCentred(dots, kPanelOutputs, input(i).trailer(), twiceCentre,
                                   sums + group[i] / top * kSummedLineOutputs +
@@ -235,7 +229,7 @@ private:
   Worker &worker;
   SplitLayout layout;
   ResidualReader reader;
-  int twiceCentre; ///< Of base and residual together.
+  int twiceCentre, topLevel; ///< Of base and residual together.
   size_t top;
   const Route *routes;
   ExpertGroups groups;

@@ -37,11 +37,31 @@ HWY_INLINE hn::Vec<D> loadRepeated(D d, const std::uint8_t *bytes) {
   }
 }
 
+/// Within each 128-bit lane, part i of the result is the quarter i of all four rows, taking an
+/// element of each row in turn.
+template <class Element>
+HWY_INLINE void interleaveRows(const Levels (&rows)[4], Levels (&parts)[4]) {
+  const hn::Repartition<Element, decltype(kU8)> singles;
+  const hn::RepartitionToWide<decltype(singles)> pairs;
+  const auto row = [&](size_t i) HWY_ATTR { return hn::BitCast(singles, rows[i]); };
+  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(singles, row(0), row(1)));
+  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(singles, row(0), row(1)));
+  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(singles, row(2), row(3)));
+  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(singles, row(2), row(3)));
+  parts[0] = hn::BitCast(kU8, hn::InterleaveLower(pairs, low01, low23));
+  parts[1] = hn::BitCast(kU8, hn::InterleaveUpper(pairs, low01, low23));
+  parts[2] = hn::BitCast(kU8, hn::InterleaveLower(pairs, high01, high23));
+  parts[3] = hn::BitCast(kU8, hn::InterleaveUpper(pairs, high01, high23));
+}
+
 struct ResidualReader {
   int baseBits, bits;
   int twiceCentre = withResidual(baseBits, bits, [](auto code) { return code.kTwiceCentre; });
-  const std::uint8_t *table =
-      withResidual(baseBits, bits, []<class Code>(Code) { return CodeOps::tableOf<Code>(); });
+  int topLevel = withResidual(baseBits, bits, []<class Code>(Code) { return kTopLevel<Code>; });
+  const std::uint8_t *table = withResidual(baseBits, bits, []<class Code>(Code) {
+    static_assert(!isWide(kTopLevel<Code>), "its products take the short form of dotQuads");
+    return CodeOps::tableOf<Code>();
+  });
   size_t unitBytes = residualRowBytes(kUnitWeights, bits);
 
   /// The vector at `byte` of a unit's line.
@@ -119,16 +139,11 @@ struct ResidualReader {
     MOE_UNROLLED
     for (size_t i = 0; i < kQuadInputs; ++i)
       words[i] = nibbles(rows[i] + unit * unitBytes, byte);
-    const auto low01 = hn::BitCast(kU16, hn::InterleaveLower(kU8, words[0], words[1]));
-    const auto high01 = hn::BitCast(kU16, hn::InterleaveUpper(kU8, words[0], words[1]));
-    const auto low23 = hn::BitCast(kU16, hn::InterleaveLower(kU8, words[2], words[3]));
-    const auto high23 = hn::BitCast(kU16, hn::InterleaveUpper(kU8, words[2], words[3]));
-    const hn::Vec<decltype(kU16)> lines[] = {
-        hn::InterleaveLower(kU16, low01, low23), hn::InterleaveUpper(kU16, low01, low23),
-        hn::InterleaveLower(kU16, high01, high23), hn::InterleaveUpper(kU16, high01, high23)};
+    Levels lines[kPanelLines];
+    interleaveRows<std::uint8_t>(words, lines);
     MOE_UNROLLED
     for (size_t line = 0; line < kPanelLines; ++line)
-      lookUp(hn::BitCast(kU8, lines[line]), levels[0][line], levels[1][line]);
+      lookUp(lines[line], levels[0][line], levels[1][line]);
   }
 };
 

@@ -45,17 +45,17 @@ HWY_INLINE void unpackTile(int bits, const std::uint8_t *panel, size_t inputs, s
                   [&]<class Code>(Code) { unpackTileOf<Code>(panel, inputs, tile, upcoming); });
 }
 
-template <size_t kRows>
+template <size_t kRows, bool kWide>
 HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
                                 const std::int8_t *const *rows, std::int32_t (*dots)[kPanelOutputs],
                                 Lines upcoming) {
   for (size_t first = 0; first < kPanelOutputs; first += kBlockVectors * kLanes) {
     Ints sums[kRows][kBlockVectors];
     MOE_UNROLLED
-    for (auto &row : sums)
+    for (size_t row = 0; row < kRows; ++row)
       MOE_UNROLLED
-    for (Ints &sum : row)
-      sum = hn::Zero(kI32);
+    for (Ints &sum : sums[row])
+      sum = firstSums<kWide>({rows[row], inputs});
     const std::uint8_t *quad = tile + first * kQuadInputs;
     for (size_t k = 0; k < inputs; k += kQuadInputs, quad += kTileQuadBytes) {
       if (!upcoming.empty())
@@ -69,7 +69,7 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
         const Inputs x = broadcastQuad(rows[row] + k);
         MOE_UNROLLED
         for (size_t v = 0; v < kBlockVectors; ++v)
-          sums[row][v] = dotQuads(levels[v], x, sums[row][v]);
+          sums[row][v] = dotQuads<kWide>(levels[v], x, sums[row][v]);
       }
     }
     MOE_UNROLLED
@@ -81,10 +81,11 @@ HWY_NOINLINE void multiplyBlock(const std::uint8_t *tile, size_t inputs,
   }
 }
 
-/// `input(i)` is the Int8Row i, and `use(i, dots)` takes its products with the tile. Meanwhile it
-/// takes and requests as many of `upcoming` as there is time for.
+/// No level of the tile is above `topLevel`. `input(i)` is the Int8Row i, and `use(i, dots)` takes
+/// its products with the tile. Meanwhile it takes and requests as many of `upcoming` as there is
+/// time for.
 template <class Input, class Use>
-HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, Lines &upcoming,
+HWY_INLINE void multiplyTile(const std::uint8_t *tile, int topLevel, size_t rows, Lines &upcoming,
                              const Input &input, const Use &use) {
   alignas(kLineBytes) std::int32_t dots[kBlockRows][kPanelOutputs];
   const std::int8_t *values[kBlockRows];
@@ -95,8 +96,10 @@ HWY_INLINE void multiplyTile(const std::uint8_t *tile, size_t rows, Lines &upcom
     withCount<kBlockRows>(count, [&]<size_t kRows>(hwy::SizeTag<kRows>) HWY_ATTR {
       const size_t inputs = input(first).size;
       const size_t even = divideUp(upcoming.size(), divideUp(rows - first, kBlockRows));
-      multiplyBlock<kRows>(tile, inputs, values, dots,
-                           takeLines(upcoming, std::min(even, inputs / kQuadInputs)));
+      const auto multiply =
+          isWide(topLevel) ? multiplyBlock<kRows, isWide(UINT8_MAX)> : multiplyBlock<kRows, false>;
+      multiply(tile, inputs, values, dots,
+               takeLines(upcoming, std::min(even, inputs / kQuadInputs)));
     });
     for (size_t row = 0; row < count; ++row)
       use(first + row, dots[row]);

@@ -1,8 +1,9 @@
 // The code of each width: which levels a weight can take, and how eight weights share their bytes.
 //
 // A weight is scale * (level(index) - kTwiceCentre / 2), and a row's scale is its root mean square
-// divided by kLevelsPerRms. Levels are at most 127, a base's plus its residual's too, so they are
-// valid as signed and as unsigned bytes, and two products with an int8 never saturate an int16.
+// divided by kLevelsPerRms. Levels are unsigned bytes, and so are the sums of a base's and its
+// residual's.
+
 //
 // `pack` puts eight indices into B bytes, one in each of B planes. `unpack` turns planes into
 // levels a 32-bit word at a time, or a vector of such words. It needs of its `Ops`:
@@ -11,23 +12,29 @@
 //   select(mask, yes, no)            bits of `yes` where the mask has ones, else of `no`
 //   flip(mask, by, word)             word xor (by & mask)
 //   lookUp<Table>(word, low, high)   Table::level of each byte's low and high nibble
+//   translate<Table>(word)           Table::level of each byte, which is below Table::kLevels. The
+//                                    table is symmetric about a Table::kTwiceCentre of 127 or 255
+//
+// docs/formats.md has the error of each code, and says how its levels were fitted.
 #pragma once
 
-#include "runtime/formats/Trellis.h"
+#include "runtime/formats/Companded.h"
 
 namespace moert {
 
 /// A code of up to kMaxBaseBits can be a base, and have a residual.
-inline constexpr int kMaxBaseBits = 3, kMaxBits = 7;
+inline constexpr int kMaxBaseBits = 4, kMaxBits = 8;
 
 template <int kBits>
 MOE_INLINE constexpr auto codeOf() {
-  if constexpr (kBits <= kMaxBaseBits)
+  if constexpr (kBits <= 3)
     return Trellis<kBits>{};
-  else if constexpr (kBits == 5 || kBits == 6)
-    return UniformTrellis<kBits>{};
+  else if constexpr (kBits <= 6)
+    return CompandedTrellis<kBits>{};
+  else if constexpr (kBits == 7)
+    return CompandedScalar{};
   else
-    return Uniform<kBits>{};
+    return Uniform{};
 }
 
 template <int kBits>
@@ -49,10 +56,28 @@ constexpr float levelsPerRmsOf(unsigned bits) {
   return withCode(bits, [](auto code) { return code.kLevelsPerRms; });
 }
 
-/// Twice the dot product of centred levels with int8 inputs, from that of the raw levels.
+template <class Code>
+inline constexpr int kTopLevel = Code::level(Code::kLevels - 1);
+constexpr int topLevelOf(unsigned bits) {
+  return withCode(bits, []<class Code>(Code) { return kTopLevel<Code>; });
+}
+
+/// Table::level of each index below kSize, starting again after kPeriod.
+template <class Table, size_t kSize = Table::kLevels, size_t kPeriod = Table::kLevels>
+struct alignas(kLineBytes) LevelBytes {
+  std::uint8_t at[kSize]{};
+
+  MOE_INLINE constexpr LevelBytes() {
+    for (size_t i = 0; i < kSize; ++i)
+      at[i] = Table::level(static_cast<int>(i % kPeriod));
+  }
+};
+
+/// Twice the dot product of centred levels with int8 inputs, from that of the raw levels. In this
+/// order nothing overflows up to 2^16 inputs.
 MOE_INLINE constexpr std::int32_t twiceCentred(std::int32_t dot, std::int32_t inputSum,
                                                int twiceCentre) {
-  return 2 * dot - twiceCentre * inputSum;
+  return dot - (twiceCentre * inputSum - dot);
 }
 
 } // namespace moert

@@ -12,28 +12,49 @@ namespace moert {
 inline constexpr int kMinResidualBits = 2, kMaxResidualBits = 4;
 inline constexpr size_t kUnitWeights = 2 * kLineBytes;
 
-/// What a base left over, in the base's own scale, so that their levels add.
-template <int B>
+/// Each table is the best on integers for what its base leaves of a Gaussian, with some error
+/// feedback. The outer levels are far apart, for the weights that lay beyond the base's last level.
+MOE_INLINE constexpr std::uint8_t residualLevel(int baseBits, int bits, int index) {
+  constexpr std::uint8_t kTables[kMaxBaseBits][kMaxResidualBits - kMinResidualBits + 1][16] = {
+      {{0, 10, 19, 29},
+       {0, 8, 14, 19, 24, 29, 35, 43},
+       {0, 8, 13, 17, 20, 23, 26, 29, 31, 34, 37, 40, 43, 47, 52, 60}},
+      {{0, 6, 12, 18},
+       {0, 5, 9, 12, 15, 18, 22, 27},
+       {0, 9, 13, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 37, 41, 50}},
+      {{0, 3, 6, 9},
+       {0, 3, 5, 7, 9, 11, 13, 16},
+       {0, 8, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 23, 31}},
+      {{0, 2, 4, 6},
+       {0, 2, 3, 4, 5, 6, 7, 9},
+       {0, 9, 15, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 28, 34, 43}}};
+  return kTables[baseBits - 1][bits - kMinResidualBits][index];
+}
+
+/// What a base of kBaseBits left over, in the base's own scale, so that their levels add.
+template <int kBaseBits, int B>
 struct Residual {
   static constexpr int kBits = B;
   static constexpr bool kIsTrellis = false;
   static constexpr int kLevels = 1 << B;
-  static constexpr int kTwiceCentre = B == 2 ? 11 : B == 3 ? 18 : 45;
+  static constexpr int kTwiceCentre = residualLevel(kBaseBits, B, kLevels - 1);
+  // Up to a base of 3 bits the sums stay within 127, which AVX2 multiplies faster.
+  static_assert(kTopLevel<Code<kBaseBits>> + kTwiceCentre <= (kBaseBits <= 3 ? 127 : 255));
 
   /// Ignores the bits of a nibble above the index.
   static MOE_INLINE constexpr std::uint8_t level(int nibble) {
-    constexpr std::uint8_t kTables[][16] = {
-        {0, 4, 7, 11},
-        {0, 4, 6, 8, 10, 12, 14, 18},
-        {0, 9, 14, 17, 19, 20, 21, 22, 23, 24, 25, 26, 28, 31, 36, 45}};
-    return kTables[B - kMinResidualBits][nibble % kLevels];
+    return residualLevel(kBaseBits, B, nibble % kLevels);
   }
 };
 
 /// Calls `use` with a value of the residual of `bits` that goes with a base of `baseBits`.
 template <class Use>
-constexpr decltype(auto) withResidual(unsigned /*baseBits*/, unsigned bits, const Use &use) {
-  return bits == 2 ? use(Residual<2>{}) : bits == 3 ? use(Residual<3>{}) : use(Residual<4>{});
+constexpr decltype(auto) withResidual(unsigned baseBits, unsigned bits, const Use &use) {
+  return withCode<kMaxBaseBits>(baseBits, [&]<class Base>(Base) -> decltype(auto) {
+    return bits == 2   ? use(Residual<Base::kBits, 2>{})
+           : bits == 3 ? use(Residual<Base::kBits, 3>{})
+                       : use(Residual<Base::kBits, 4>{});
+  });
 }
 
 /// Some bits of the nibbles of a folded unit's line: where those of a byte are, and how far up.

@@ -37,21 +37,21 @@ struct Path {
   }
 };
 
-/// 1 to 3 bits, with levels trained on a Gaussian. Their scales leave errors of about the same
-/// number of levels, so that one residual suits them all.
+/// 1 to 3 bits. The levels were fitted on a Gaussian together with those of Residual.h, and share
+/// the range up to 127 with them.
 template <int B>
 struct Trellis : Path {
   static constexpr int kBits = B;
   static constexpr int kLevels = 2 << B;
-  static constexpr int kTwiceCentre = B == 1 ? 18 : B == 2 ? 50 : 82;
+  static constexpr int kTwiceCentre = B == 1 ? 42 : B == 2 ? 75 : 96;
   /// Error feedback widens what is rounded, so the levels spread further than a row alone needs.
-  static constexpr float kLevelsPerRms = B == 1 ? 7.0F : B == 2 ? 12.9F : 16.0F;
+  static constexpr float kLevelsPerRms = B == 1 ? 16.0F : B == 2 ? 18.7F : 18.1F;
 
   static MOE_INLINE constexpr std::uint8_t level(int index) {
     constexpr std::uint8_t kTables[][16] = {
-        {0, 7, 11, 18},
-        {0, 11, 17, 22, 28, 33, 39, 50},
-        {0, 11, 18, 23, 28, 32, 36, 39, 43, 46, 50, 54, 59, 64, 71, 82}};
+        {0, 15, 27, 42},
+        {0, 17, 25, 34, 41, 50, 58, 75},
+        {0, 14, 23, 29, 34, 38, 42, 46, 50, 54, 58, 62, 67, 73, 82, 96}};
     return kTables[B - 1][index];
   }
 
@@ -94,38 +94,6 @@ private:
     levels += 2 * kOdd;
     ops.template lookUp<Table<0, kShared>>(ops.select(0x33, subsets, v), levels[0], levels[1]);
     ops.template lookUp<Table<2, kShared>>(ops.select(0x33, v, subsets), levels[4], levels[5]);
-  }
-};
-
-/// 5 or 6 bits, too many for a table, so the levels are evenly spaced. v is a Uniform code.
-template <int B>
-struct UniformTrellis : Path {
-  static constexpr int kBits = B;
-  static constexpr int kLevels = 2 << B;
-  static constexpr int kTwiceCentre = kLevels - 1;
-  static constexpr float kLevelsPerRms = B == 5 ? 10.4F : 18.7F;
-
-  static MOE_INLINE constexpr std::uint8_t level(int index) { return index; }
-
-  static MOE_INLINE void pack(const std::uint8_t *indices, std::uint8_t *planes) {
-    std::uint8_t v[kCodesPerPack];
-    for (int code = 0; code < kCodesPerPack; ++code)
-      v[code] = indices[code] / kSubsets;
-    planes[0] = packPath(indices);
-    Uniform<B - 1>::pack(v, planes + 1);
-  }
-
-  template <class Ops, class Word>
-  static MOE_INLINE void unpack(const Ops &ops, const Word *planes, Word *levels) {
-    Word subsets[2];
-    unpackPath(ops, planes[0], subsets);
-    Uniform<B - 1>::unpack(ops, planes + 1, levels);
-    MOE_UNROLLED
-    for (int code = 0; code < kCodesPerPack; ++code) {
-      const int step = pathStep(0, code);
-      levels[code] = ops.select(0x03, ops.shiftRight(subsets[step % 2], step / 2 * 2),
-                                ops.shiftLeft(levels[code], 2));
-    }
   }
 };
 

@@ -1,4 +1,5 @@
-// Evenly spaced levels of 4 to 7 bits. Codes.h says what a code is.
+// Indices packed as plain numbers, and the code of 8 bits, whose indices are its levels.
+// Codes.h says what a code is.
 #pragma once
 
 #include "runtime/formats/Portable.h"
@@ -7,17 +8,10 @@ namespace moert {
 
 inline constexpr int kCodesPerPack = 8;
 
-/// The first B codes lie in the low bits of the planes. The planes' spare top bits, read as one
+/// The first B indices lie in the low bits of the planes. The planes' spare top bits, read as one
 /// string, spell the others.
 template <int B>
-struct Uniform {
-  static constexpr int kBits = B;
-  static constexpr bool kIsTrellis = false;
-  static constexpr int kLevels = 1 << B;
-  static constexpr int kTwiceCentre = kLevels - 1;
-  static constexpr float kLevelsPerRms = B == 4 ? 2.9F : B == 5 ? 5.2F : B == 6 ? 9.4F : 17.2F;
-
-  static MOE_INLINE constexpr std::uint8_t level(int index) { return index; }
+struct PlainIndices {
 
   static MOE_INLINE void pack(const std::uint8_t *indices, std::uint8_t *planes) {
     std::uint32_t spelled = 0;
@@ -28,27 +22,37 @@ struct Uniform {
   }
 
   template <class Ops, class Word>
-  static MOE_INLINE void unpack(const Ops &ops, const Word *planes, Word *levels) {
+  static MOE_INLINE void unpack(const Ops &ops, const Word *planes, Word *indices) {
     MOE_UNROLLED
     for (int p = 0; p < B; ++p)
-      levels[p] = ops.keep(kLevels - 1, planes[p]);
+      indices[p] = ops.keep(kMask, planes[p]);
     MOE_UNROLLED
     for (int i = 0; i < kSpare; ++i) {
-      Word &level = levels[B + i];
+      Word &index = indices[B + i];
       MOE_UNROLLED
       for (int p = 0; p < B; ++p) {
-        const int at = p * kSpare - i * B; // Where in this code the plane's spare bits start.
+        const int at = p * kSpare - i * B; // Where in this index the plane's spare bits start.
         if (at <= -kSpare || at >= B)
           continue;
         const Word piece = ops.shiftRight(planes[p], B - at);
-        level = at <= 0 ? piece : ops.select((1 << at) - 1, level, piece);
+        index = at <= 0 ? piece : ops.select((1 << at) - 1, index, piece);
       }
-      level = ops.keep(kLevels - 1, level);
+      index = ops.keep(kMask, index);
     }
   }
 
 private:
-  static constexpr int kSpare = 8 - B;
+  static constexpr int kSpare = 8 - B, kMask = (1 << B) - 1;
+};
+
+struct Uniform : PlainIndices<8> {
+  static constexpr int kBits = 8;
+  static constexpr bool kIsTrellis = false;
+  static constexpr int kLevels = 256;
+  static constexpr int kTwiceCentre = kLevels - 1;
+  static constexpr float kLevelsPerRms = 32.3F;
+
+  static MOE_INLINE constexpr std::uint8_t level(int index) { return index; }
 };
 
 } // namespace moert

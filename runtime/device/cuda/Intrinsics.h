@@ -72,8 +72,9 @@ MOE_DEVICE std::uint64_t nanoseconds() {
 /// Well under the round trip of one look at host memory.
 MOE_DEVICE void backOff() { __nanosleep(100); }
 
-MOE_DEVICE int dp4a(std::uint32_t a, std::uint32_t b, int sum) {
-  return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
+MOE_DEVICE int dp4a(std::uint32_t levels, std::uint32_t inputs, int sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(levels), "r"(inputs));
+  return sum;
 }
 MOE_DEVICE std::uint32_t permuteBytes(std::uint32_t low, std::uint32_t high,
                                       std::uint32_t nibbles) {

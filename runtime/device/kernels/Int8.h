@@ -95,6 +95,16 @@ struct WordOps {
     low = permuteBytes(first, second, 0x6420);
     high = permuteBytes(first, second, 0x7531);
   }
+  /// These tables are too long for permutations, but short enough for one line of L1.
+  template <class Table>
+  MOE_DEVICE Word translate(Word word) const {
+    alignas(2 * kLineBytes) static constexpr LevelBytes<Table> kTable;
+    Word levels = 0;
+    MOE_UNROLLED
+    for (int shift = 0; shift < 32; shift += 8)
+      levels |= Word{kTable.at[word >> shift & 0xFF]} << shift;
+    return levels;
+  }
 
 private:
   template <class Table, int kFirst>

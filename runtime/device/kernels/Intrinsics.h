@@ -11,7 +11,8 @@
 //   loadFresh                        past any cache of host memory
 //   loadAcquire, storeRelease        at the scope of the whole system
 //   nanoseconds, backOff             a clock, and a short sleep in a kernel of one thread
-//   dp4a, permuteBytes, popCount, lowestBit, multiplyAdd, roundToInt, bitsOf, floatOf,
+//   dp4a(levels, inputs, sum)        of unsigned bytes with signed bytes
+//   permuteBytes, popCount, lowestBit, multiplyAdd, roundToInt, bitsOf, floatOf,
 //   halfToFloat, floatToHalf
 #pragma once
 

@@ -58,9 +58,9 @@ MOE_DEVICE void storeRelease(std::uint64_t *address, std::uint64_t value) {
 
 MOE_DEVICE void backOff() { suspend(Stop::Sleep); }
 
-MOE_DEVICE int dp4a(std::uint32_t a, std::uint32_t b, int sum) {
+MOE_DEVICE int dp4a(std::uint32_t levels, std::uint32_t inputs, int sum) {
   for (int shift = 0; shift < 32; shift += 8)
-    sum += static_cast<std::int8_t>(a >> shift) * static_cast<std::int8_t>(b >> shift);
+    sum += static_cast<std::uint8_t>(levels >> shift) * static_cast<std::int8_t>(inputs >> shift);
   return sum;
 }
 MOE_DEVICE std::uint32_t permuteBytes(std::uint32_t low, std::uint32_t high,

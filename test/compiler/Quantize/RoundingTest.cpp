@@ -71,26 +71,47 @@ INSTANTIATE_TEST_SUITE_P(, Rounding, testing::ValuesIn(hwy::SupportedAndGenerate
                          [](const auto &info) { return hwy::TargetName(info.param); });
 
 TEST_P(Rounding, WithoutFeedbackTakesTheNearestLevel) {
-  expectNearest<Code<4>>();
-  expectNearest<Residual<4>>();
+  expectNearest<Residual<3, 4>>();
   expectNearest<Code<7>>();
+  expectNearest<Code<8>>();
 }
 
+/// The mean squared error of the best scalar code of each width on a unit Gaussian (Lloyd-Max).
+constexpr double kScalarErrors[] = {1,        0.3634,   0.1175,   0.03455, 0.009501,
+                                    0.002505, 0.000644, 0.000163, 0.000041};
+
 TEST_P(Rounding, ATrellisBeatsTheBestScalarCodeOnAGaussian) {
-  // Lloyd-Max up to 3 bits, and the best uniform code above.
-  constexpr double kBest[] = {0.3634, 0.1175, 0.03454, 0.01154, 0.003495, 0.00104, 0.000304};
+  // The scalar codes lose a little at 7 bits, where levels are integers, and a lot at 8, where they
+  // are evenly spaced.
+  constexpr double kMostOfScalar[] = {0, 0.92, 0.80, 0.75, 0.72, 0.72, 0.72, 1.15, 2.4};
   for (unsigned bits = 1; bits <= kMaxBits; ++bits)
     withCode(bits, [&]<class Code>(Code) {
-      const Matrix weights = gaussianWeights<Code>(2048), left = roundingErrors<Code>(weights);
-      const double ratio = left.squaredNorm() / weights.squaredNorm() / kBest[bits - 1];
-      EXPECT_LT(ratio, !Code::kIsTrellis ? 1.1 : bits == 2 || bits == 3 ? 0.8 : 0.9) << bits;
+      const Matrix weights = gaussianWeights<Code>(2048);
+      const double error = roundingErrors<Code>(weights).squaredNorm() / weights.squaredNorm();
+      EXPECT_LT(error, kMostOfScalar[bits] * kScalarErrors[bits]) << bits;
       // No code can beat the rate-distortion bound.
-      EXPECT_GT(ratio * kBest[bits - 1], std::pow(0.25, bits)) << bits;
-      // Two stages on integer levels lose most of a bit.
-      if (bits <= kMaxBaseBits) {
-        EXPECT_LT(roundingErrors<Residual<4>>(left).squaredNorm() / weights.squaredNorm(),
-                  1.1 * kBest[bits + 2])
-            << bits;
+      EXPECT_GT(error, std::pow(0.25, bits)) << bits;
+    });
+}
+
+TEST_P(Rounding, ABaseAndItsResidualLeaveTheDocumentedError) {
+  // From docs/formats.md. They include some error feedback, which only adds to the error.
+  constexpr double kErrors[][3] = {{0.0444, 0.0136, 0.00392},
+                                   {0.0136, 0.00454, 0.00136},
+                                   {0.00385, 0.00144, 0.000431},
+                                   {0.00110, 0.000405, 0.000215}};
+  for (unsigned baseBits = 1; baseBits <= kMaxBaseBits; ++baseBits)
+    withCode<kMaxBaseBits>(baseBits, [&]<class Base>(Base) {
+      const Matrix weights = gaussianWeights<Base>(2048), left = roundingErrors<Base>(weights);
+      for (unsigned bits = kMinResidualBits; bits <= kMaxResidualBits; ++bits) {
+        const double error = withResidual(baseBits, bits,
+                                          [&]<class Code>(Code) {
+                                            return roundingErrors<Code>(left).squaredNorm();
+                                          }) /
+                             weights.squaredNorm();
+        EXPECT_LT(error, 1.05 * kErrors[baseBits - 1][bits - kMinResidualBits])
+            << baseBits << " + " << bits;
+        EXPECT_GT(error, std::pow(0.25, baseBits + bits)) << baseBits << " + " << bits;
       }
     });
 }

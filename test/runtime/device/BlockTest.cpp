@@ -81,8 +81,8 @@ TEST_F(SimulatedBlock, AMisalignedLoadIsAnError) {
   EXPECT_THAT([&] { run(misaligned); }, ThrowsMessage<Error>(HasSubstr("misaligned")));
 }
 
-TEST(Intrinsics, Dp4aTakesSignedBytes) {
-  EXPECT_EQ(dp4a(0x80FF027F, 0x8003FE01, 10), 10 + 128 * 128 - 3 - 4 + 127);
+TEST(Intrinsics, Dp4aMultipliesUnsignedBytesBySignedBytes) {
+  EXPECT_EQ(dp4a(0x80FF027F, 0x8003FE01, 10), 10 - 128 * 128 + 255 * 3 - 4 + 127);
 }
 
 TEST(Intrinsics, PermuteBytesReadsThreeBitsOfFourNibbles) {

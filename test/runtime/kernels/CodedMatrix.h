@@ -24,13 +24,20 @@ struct CodedMatrix {
     }
   }
   static CodedMatrix packed(unsigned bits, Random &random, size_t outputs, size_t inputs) {
+    lastPackedBits = bits;
     return withCode(bits, [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
   }
 
-  static CodedMatrix residual(unsigned bits, Random &random, size_t outputs, size_t inputs) {
-    return withResidual(1, bits,
+  static CodedMatrix residualOf(unsigned baseBits, unsigned bits, Random &random, size_t outputs,
+                                size_t inputs) {
+    return withResidual(baseBits, bits,
                         [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
   }
+  /// Of the base that `packed` made last.
+  static CodedMatrix residual(unsigned bits, Random &random, size_t outputs, size_t inputs) {
+    return residualOf(lastPackedBits, bits, random, outputs, inputs);
+  }
+  static inline unsigned lastPackedBits = 0;
 
   /// Of the weight `ahead` steps further along the path. A path takes outputs 16 apart in a panel,
   /// for inputs 0, 4, 1, 5, 2, 6, 3 and 7 of a block.
@@ -63,6 +70,15 @@ struct CodedMatrix {
     packResidualRow(codes.size(), bits, [](size_t i) { return summedNibble(i); }, code, to);
   }
 };
+
+/// Random activations, but rows 3 and 4 round to 127 and to -127 throughout. With random codes, two
+/// such products often exceed an int16 if the levels exceed 127.
+inline Table activationsWithExtremes(Random &random, size_t rows, size_t width) {
+  Table table = random.activations(rows, width);
+  table.at(3).assign(width, 1);
+  table.at(4).assign(width, -1);
+  return table;
+}
 
 /// Scales that keep activations of order 1 at that order: `count`, then zeros up to whole panels.
 inline Vector randomScales(Random &random, size_t count, size_t inputs) {

@@ -9,6 +9,12 @@
 namespace moert::test {
 namespace {
 
+// The largest sums of the widest row that a plan may have; an overflow would not compile.
+constexpr std::int32_t kLargestInputSum = 127 << 16;
+static_assert(twiceCentred(255 * kLargestInputSum, kLargestInputSum, 255) ==
+              255 * kLargestInputSum);
+static_assert(twiceCentred(0, kLargestInputSum, 255) == -255 * kLargestInputSum);
+
 Case linearCase(const ParamsT &params, size_t rows) {
   Random random(params.width);
   Case made = makeCase(Kernel::PackedLinear, params, rows);
@@ -21,7 +27,7 @@ Case linearCase(const ParamsT &params, size_t rows) {
   for (size_t panel = 0; panel < layout.panels(); ++panel)
     matrix.writePanel(panel, &packed[layout.panelOffset(panel)]);
 
-  const std::vector<Int8Row> q = roundRows(random.activations(rows, layout.inputs));
+  const std::vector<Int8Row> q = roundRows(activationsWithExtremes(random, rows, layout.inputs));
   ExpectedRows y;
   for (const Int8Row &row : q) {
     Vector sums = product(matrix.levels, row.values());
@@ -40,14 +46,15 @@ Case refineCase(const ParamsT &params) {
   Case made = makeCase(Kernel::RefineLogits, params, kSomeRows);
   const ResidualMatrix layout(params.outputs, params.width);
   const size_t inputs = rotatedWidth(params.width);
-  const CodedMatrix matrix(Residual<4>{}, random, params.outputs, inputs);
+  const CodedMatrix matrix =
+      CodedMatrix::residualOf(params.bits, kMaxResidualBits, random, params.outputs, inputs);
   const Vector scales = randomScales(random, params.outputs, inputs);
   Blob packed = encode(scales);
   packed.resize(layout.bytes());
   for (size_t output = 0; output < params.outputs; ++output)
     matrix.writeDottedRow(output, &packed[layout.rowOffset(output)]);
 
-  const std::vector<Int8Row> q = roundRows(random.activations(kSomeRows, inputs));
+  const std::vector<Int8Row> q = roundRows(activationsWithExtremes(random, kSomeRows, inputs));
   Table logits = random.activations(kSomeRows, params.outputs);
   logits[0].back() = 4.5; // The peak is in the tail.
   ExpectedRows y;
@@ -73,9 +80,10 @@ Case refineCase(const ParamsT &params) {
 
 void addPackedCases(std::vector<Case> &cases, Kernel kernel) {
   for (ParamsT params :
-       {ParamsT{.width = 100, .outputs = 77}, ParamsT{.width = 1100, .outputs = 77},
-        ParamsT{.width = 1024, .outputs = 128},
-        ParamsT{.rows = Rows::Outputs, .width = 200, .outputs = 4099}}) {
+       {ParamsT{.bits = 1, .width = 100, .outputs = 77},
+        ParamsT{.bits = 2, .width = 1100, .outputs = 77},
+        ParamsT{.bits = 4, .width = 1024, .outputs = 128},
+        ParamsT{.rows = Rows::Outputs, .bits = 3, .width = 200, .outputs = 4099}}) {
     if (kernel == Kernel::RefineLogits) {
       params.threshold = 2;
       cases.push_back(refineCase(params));
