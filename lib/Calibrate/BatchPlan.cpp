@@ -12,6 +12,10 @@ moert::PlanT lowerForCpu(const ModelIR &model, Target target) {
   target.fuse = false;
   ModelIR free = model.clone();
   free.clearLanes();
+  Arbitration all = free.arbitration();
+  all.theta = 0;
+  all.rule = moert::Rule::Token;
+  free.setArbitration(all);
   return free.lower(target).plan;
 }
 

@@ -29,15 +29,21 @@ double Judge::kl(const Arbitration &arbitration, const std::vector<bool> &inPref
     prompt.push_back(inPrefill.at(i) ? arbitration.threshold(beta, Phase::Prefill) : 0);
     rest.push_back(phase == Phase::Prefill ? prompt.back() : arbitration.threshold(beta, phase));
   }
+  // A passage is prefilled as one batch, and decoded alone.
+  const Passages &text = trial.passages();
+  const size_t promptRows = (text.rows.size() - text.scored) / text.count;
+  const size_t restRows =
+      phase == Phase::Prefill && arbitration.rule == Rule::Average ? text.scored / text.count : 1;
   size_t layer = 0;
-  const auto arbitrate = [&](const StepT &step, const Launch &launch) {
-    if (step.kernel != Kernel::RefinedExperts)
+  const auto arbitrate = [&](const StepT &, const Launch &launch) {
+    if (!ExpertRows::isAt(launch))
       return false;
-    ExpertRows::allButLast(launch, trial.passages().scored).run(prompt.at(layer));
-    ExpertRows::last(launch, trial.passages().scored).run(rest.at(layer++));
+    ExpertRows::allButLast(launch, text.scored).run(prompt.at(layer), arbitration.rule, promptRows);
+    ExpertRows::last(launch, text.scored).run(rest.at(layer++), arbitration.rule, restRows);
     return true;
   };
-  const size_t hash = std::hash<std::string>{}(fmt::format("{} {}", prompt, rest));
+  const size_t hash = std::hash<std::string>{}(
+      fmt::format("{} {} {} {}", prompt, rest, EnumNameRule(arbitration.rule), restRows));
   return journal.recall(fmt::format("thresholds {:016x}", hash),
                         [&] { return mean(trial.divergences(reference, arbitrate)); });
 }

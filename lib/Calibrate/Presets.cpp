@@ -1,6 +1,7 @@
 // The table of presets.
 #include "moec/Calibrate/Presets.h"
 
+#include "runtime/formats/Codes.h"
 #include "runtime/system/Error.h"
 
 namespace moec {
@@ -19,7 +20,23 @@ const Preset kPresets[] = {
      {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2, .logitMargin = 12}},
 };
 
+/// Two critical experts of eight.
+constexpr double kPaperShare = 0.25;
+/// The bits are those of IQ1_M, Q2_K, Q4_K and Q8.
+const Preset kPaperPreset{"paper",
+                          0,
+                          0,
+                          {.baseBits = 1.75,
+                           .residualBits = 2.6,
+                           .denseBits = moert::kMaxBits,
+                           .criticalShare = kPaperShare,
+                           .wholeExperts = true,
+                           .downBits = 4.5},
+                          kPaperShare};
+
 } // namespace
+
+const Preset &paperPreset() { return kPaperPreset; }
 
 std::span<const Preset> presets() { return kPresets; }
 

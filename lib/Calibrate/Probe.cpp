@@ -21,6 +21,14 @@ double typical(std::vector<double> values) {
   return std::pow(mean(values), 2);
 }
 
+Histogram histogramOf(const std::vector<std::vector<float>> &scores) {
+  Histogram histogram;
+  for (const std::vector<float> &row : scores)
+    for (const float score : row)
+      histogram.add(score);
+  return histogram;
+}
+
 } // namespace
 
 Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages passages,
@@ -28,20 +36,27 @@ Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages 
   Trial trial(model, weights, std::move(passages));
   const size_t scored = trial.passages().scored, count = trial.passages().count;
 
+  // A static r has no threshold to search.
+  Arbitration pattern = model.arbitration();
+  if (pattern.rule == Rule::Rank)
+    pattern.rule = Rule::Token;
+
   std::vector<LayerProfile> layers;
   std::vector<double> typicalScores;
-  const Logits refined = trial.keep([&](const StepT &step, const Launch &launch) {
-    if (step.kernel != Kernel::RefinedExperts)
+  const Logits refined = trial.keep([&](const StepT &, const Launch &launch) {
+    if (!ExpertRows::isAt(launch))
       return false;
-    std::vector<Histogram> histograms(count);
+    LayerProfile &layer = layers.emplace_back();
     std::vector<double> sums;
-    for (size_t passage = 0; passage < count; ++passage)
-      for (const auto &scores : ExpertRows::last(launch, scored).part(passage, count).scores()) {
-        sums.push_back(std::accumulate(scores.begin(), scores.end(), 0.0));
-        for (const float score : scores)
-          histograms[passage].add(score);
-      }
-    layers.push_back({0, std::move(histograms)});
+    for (size_t passage = 0; passage < count; ++passage) {
+      const ExpertRows rows = ExpertRows::last(launch, scored).part(passage, count);
+      const std::vector<std::vector<float>> scores = rows.scores();
+      for (const std::vector<float> &row : scores)
+        sums.push_back(std::accumulate(row.begin(), row.end(), 0.0));
+      layer.scores.push_back(histogramOf(scores));
+      if (pattern.rule == Rule::Average)
+        layer.prefillScores.push_back(histogramOf(rows.scores(Rule::Average)));
+    }
     typicalScores.push_back(typical(std::move(sums)));
     return false;
   });
@@ -49,8 +64,8 @@ Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages 
   Progress progress("weighing layers", layers.size());
   for (size_t probed = 0; probed < layers.size(); ++probed) {
     size_t layer = 0;
-    const auto withoutResidual = [&](const StepT &step, const Launch &launch) {
-      if (step.kernel != Kernel::RefinedExperts || layer++ != probed)
+    const auto withoutResidual = [&](const StepT &, const Launch &launch) {
+      if (!ExpertRows::isAt(launch) || layer++ != probed)
         return false;
       ExpertRows::allButLast(launch, scored).run(0);
       ExpertRows::last(launch, scored).run(std::numeric_limits<float>::infinity());
@@ -62,7 +77,7 @@ Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages 
     layers[probed].sensitivity = kl / typicalScores[probed];
     progress.advance();
   }
-  return Profile(std::move(layers));
+  return Profile(std::move(layers), std::move(pattern));
 }
 
 } // namespace moec

@@ -19,9 +19,21 @@ float largestTheta(const auto &holds) {
   return std::bit_cast<float>(static_cast<std::uint32_t>(end - bits.begin()));
 }
 
+const std::vector<Histogram> &prefillScoresOf(const LayerProfile &layer) {
+  return layer.prefillScores.empty() ? layer.scores : layer.prefillScores;
+}
+
+Histogram sumOf(const std::vector<Histogram> &passages) {
+  Histogram all;
+  for (const Histogram &passage : passages)
+    all += passage;
+  return all;
+}
+
 } // namespace
 
-Profile::Profile(std::vector<LayerProfile> measured) : layers(std::move(measured)) {
+Profile::Profile(std::vector<LayerProfile> measured, Arbitration like)
+    : layers(std::move(measured)), pattern(std::move(like)) {
   // A layer of zeros has no sensitivity, and then any β is as good as another.
   const auto isKnown = [](const LayerProfile &layer) { return std::isnormal(layer.sensitivity); };
   double logSum = 0;
@@ -29,23 +41,25 @@ Profile::Profile(std::vector<LayerProfile> measured) : layers(std::move(measured
     logSum += std::log(layer.sensitivity);
   const double typical =
       std::exp(logSum / static_cast<double>(std::ranges::count_if(layers, isKnown)));
-  for (const LayerProfile &layer : layers) {
-    betas.push_back(isKnown(layer) ? static_cast<float>(typical / layer.sensitivity) : 1);
-    Histogram &all = pooled.emplace_back();
-    for (const Histogram &passage : layer.scores)
-      all += passage;
+  pattern.layers.resize(layers.size());
+  for (size_t i = 0; const LayerProfile &layer : layers) {
+    pattern.layers[i++].beta = isKnown(layer) ? static_cast<float>(typical / layer.sensitivity) : 1;
+    pooled.push_back(sumOf(layer.scores));
+    pooledInPrefill.push_back(sumOf(prefillScoresOf(layer)));
   }
 }
 
 Arbitration Profile::at(float theta, float alpha, std::optional<size_t> passage) const {
-  Arbitration arbitration{theta, alpha};
+  Arbitration arbitration{theta, alpha, pattern.layers, pattern.rule};
   for (size_t i = 0; i < layers.size(); ++i) {
-    const Histogram &scores = passage ? layers[i].scores[*passage] : pooled[i];
-    const auto share = [&](moert::Phase phase) {
-      return static_cast<float>(scores.shareAbove(arbitration.threshold(betas[i], phase)));
+    Arbitration::Layer &layer = arbitration.layers[i];
+    const auto share = [&](const Histogram &scores, moert::Phase phase) {
+      return static_cast<float>(scores.shareAbove(arbitration.threshold(layer.beta, phase)));
     };
-    arbitration.layers.push_back(
-        {betas[i], share(moert::Phase::Prefill), share(moert::Phase::Decode)});
+    layer.prefillShare = share(passage ? prefillScoresOf(layers[i])[*passage] : pooledInPrefill[i],
+                               moert::Phase::Prefill);
+    layer.decodeShare =
+        share(passage ? layers[i].scores[*passage] : pooled[i], moert::Phase::Decode);
   }
   return arbitration;
 }
@@ -60,8 +74,9 @@ float Profile::thetaForShare(double share) const {
 double Profile::loss(float theta) const {
   double lost = 0, all = 0;
   for (size_t i = 0; i < layers.size(); ++i) {
-    lost += pooled[i].sumBelow(theta * betas[i]) / betas[i];
-    all += pooled[i].sumBelow(kEndless) / betas[i];
+    const float beta = pattern.layers[i].beta;
+    lost += pooled[i].sumBelow(theta * beta) / beta;
+    all += pooled[i].sumBelow(kEndless) / beta;
   }
   return all > 0 ? lost / all : 0;
 }

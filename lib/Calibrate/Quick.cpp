@@ -40,6 +40,10 @@ Arbitration arbitrateQuickly(const RoundedModel &model, std::span<const std::uin
       probeLayers(model.split, weights, {heldOut, kQuickProbe, context}, journal);
   if (criticalShare)
     return profile.at(profile.thetaForShare(*criticalShare), 1);
+  const bool ofExperts = model.split.arbitration().ofExperts();
+  const float alpha = ofExperts ? kPaperAlpha : kPresetAlpha;
+  if (preset.share)
+    return profile.at(profile.thetaForShare(*preset.share) / alpha, alpha);
 
   const Passages passages(heldOut, kJudgedPassages, context);
   Yardstick yardstick = measureYardstick(model, passages, preset.groupedBits);
@@ -50,8 +54,8 @@ Arbitration arbitrateQuickly(const RoundedModel &model, std::span<const std::uin
              preset.groupedBits, yardstick.groupedKl, preset.name, preset.multiple, limit);
 
   Judge judge(model.split, weights, passages, std::move(yardstick.exact), journal);
-  const Judged found = fastestWithin(limit, profile, kPresetAlpha, [&](const Arbitration &tried) {
-    return judge.kl(tried, std::vector<bool>(tried.layers.size()), moert::Phase::Decode);
+  const Judged found = fastestWithin(limit, profile, alpha, [&](const Arbitration &tried) {
+    return judge.kl(tried, std::vector<bool>(tried.layers.size(), ofExperts), moert::Phase::Decode);
   });
   if (found.kl <= limit)
     fmt::print(stderr, "this model has KL {:.3g} there, with {:.1f}% of active neurons critical\n",

@@ -16,6 +16,8 @@ using moert::Phase;
 constexpr int kShareSteps = 100;
 constexpr int kAlphaSteps = 16;
 constexpr float kAlphaStepsPerOctave = 4;
+/// Gates span far less than neurons' scores, so for whole experts α ends at 2.5.
+constexpr float kExpertAlphaStepsPerOctave = 12;
 /// Of prefill's logits only the last are sampled. It matters mostly through the KV cache, which
 /// decode's KL shows already.
 constexpr double kPrefillWeight = 0.2;
@@ -68,7 +70,9 @@ Frontier ThoroughSearch::within(Latency limits) {
     problem.alphas.push_back(present.alpha);
   else
     for (int step = 0; step <= kAlphaSteps; ++step)
-      problem.alphas.push_back(std::exp2(static_cast<float>(step) / kAlphaStepsPerOctave));
+      problem.alphas.push_back(
+          std::exp2(static_cast<float>(step) /
+                    (present.ofExperts() ? kExpertAlphaStepsPerOctave : kAlphaStepsPerOctave)));
   for (int step = kShareSteps; step >= 0; --step)
     problem.thetas.push_back(profile.thetaForShare(static_cast<double>(step) / kShareSteps) /
                              problem.alphas.front());

@@ -21,11 +21,13 @@ std::vector<std::string> spell(Rows) { return inSnakeCase(EnumNamesRows()); }
 std::vector<std::string> spell(Element) { return inSnakeCase(EnumNamesElement()); }
 std::vector<std::string> spell(Kernel) { return inSnakeCase(EnumNamesKernel()); }
 std::vector<std::string> spell(Space) { return inSnakeCase(EnumNamesSpace()); }
+std::vector<std::string> spell(Rule) { return inSnakeCase(EnumNamesRule()); }
 std::vector<std::string> spell(Phase) { return {"prefill", "decode"}; }
 std::vector<std::string> spell(Form) {
-  return {"plain",           "float",         "packed",         "base",
-          "residual",        "expert_scales", "expert_gate_up", "expert_down",
-          "expert_residual", "expert_pinned"};
+  return {"plain",           "float",         "packed",          "base",
+          "residual",        "expert_scales", "expert_gate_up",  "expert_down",
+          "expert_residual", "expert_pinned", "critical_scales", "residual_gate_up",
+          "wide_down"};
 }
 
 } // namespace
@@ -41,6 +43,7 @@ template llvm::ArrayRef<std::string> keywords<Rows>();
 template llvm::ArrayRef<std::string> keywords<Element>();
 template llvm::ArrayRef<std::string> keywords<Kernel>();
 template llvm::ArrayRef<std::string> keywords<Space>();
+template llvm::ArrayRef<std::string> keywords<Rule>();
 template llvm::ArrayRef<std::string> keywords<Phase>();
 template llvm::ArrayRef<std::string> keywords<Form>();
 

@@ -91,11 +91,12 @@ LogicalResult WeightOp::verify() {
     return emitOpError("comes from one tensor");
   if (getPinned().has_value() != (getForm() == Form::ExpertPinned))
     return emitOpError("has a count of pinned neurons exactly when its form is expert_pinned");
-  if (getBits().has_value() != llvm::is_contained({Form::Packed, Form::Base, Form::ExpertGateUp,
-                                                   Form::ExpertDown, Form::ExpertResidual},
-                                                  getForm()))
+  if (getBits().has_value() !=
+      llvm::is_contained({Form::Packed, Form::Base, Form::ExpertGateUp, Form::ExpertDown,
+                          Form::ExpertResidual, Form::ResidualGateUp, Form::WideDown},
+                         getForm()))
     return emitOpError("has bits exactly when its form is packed, base, expert_gate_up, "
-                       "expert_down or expert_residual");
+                       "expert_down, expert_residual, residual_gate_up or wide_down");
   if (getForm() == Form::Base && getBits() > moert::kMaxBaseBits)
     return emitOpError("is a base, and so has at most ") << moert::kMaxBaseBits << " bits";
   if (getPinned() && getPinnedAttr().getInt() > shape[0] * shape[1])

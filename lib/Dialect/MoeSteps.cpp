@@ -38,7 +38,8 @@ public:
       throw OpError(op, "needs @{} of shape {}, not {}", symbol.str(), shape.vec(),
                     weight.getShape().vec());
     if (const std::optional<uint32_t> own = weight.getBits()) {
-      uint32_t &wanted = form == Form::ExpertResidual ? residualBits : bits;
+      uint32_t &wanted =
+          form == Form::ExpertResidual || form == Form::ResidualGateUp ? residualBits : bits;
       if (wanted != 0 && wanted != own)
         throw OpError(op, "needs bases of one width, not of {} and {} bits", wanted, *own);
       wanted = *own;
@@ -72,6 +73,15 @@ public:
     auto route = routes.getDefiningOp<RouteOp>();
     experts = route.getLogits().getType().getWidth();
     top = route.getTop();
+  }
+
+  /// For an op that takes one of the lists of a moe.arbitrate.
+  template <class Op>
+  void arbitrated(Op user) {
+    auto arbitrate = user.getRoutes().template getDefiningOp<ArbitrateOp>();
+    rowsOf(user.getQ());
+    routedBy(arbitrate.getRoutes());
+    criticalShare = arbitrate.getShare();
   }
 
   template <class NormOp>
@@ -245,6 +255,37 @@ void SplitExpertsOp::describe(Description &step) {
 }
 
 void RefinedExpertsOp::describe(Description &step) { step.wholeExperts(*this); }
+
+void ArbitrateOp::describe(Description &step) {
+  step.rows = getRoutes().getDefiningOp<RouteOp>().getLogits().getType().getRows();
+  step.routedBy(getRoutes());
+  step.rule = getRule();
+  step.thresholdAt(getThreshold());
+  step.expectCritical(getShare());
+  step.within("a share", getPrefillShare().value_or(0), 0, 1);
+}
+
+void BaseGateUpOp::describe(Description &step) {
+  step.arbitrated(*this);
+  step.useSplit(getScales(), Form::ExpertScales);
+  step.useSplit(getGateUp(), Form::ExpertGateUp);
+}
+
+void CriticalExpertsOp::describe(Description &step) {
+  if (getAu().getDefiningOp<BaseGateUpOp>().getRoutes() != getRoutes())
+    throw OpError(*this, "needs the products of its own routes");
+  step.arbitrated(*this);
+  step.useSplit(getScales(), Form::CriticalScales);
+  step.useSplit(getGateUp(), Form::ResidualGateUp);
+  step.useSplit(getDown(), Form::WideDown);
+}
+
+void BaseExpertsOp::describe(Description &step) {
+  step.arbitrated(*this);
+  step.useSplit(getScales(), Form::ExpertScales);
+  step.useSplit(getGateUp(), Form::ExpertGateUp);
+  step.useSplit(getDown(), Form::ExpertDown);
+}
 
 Step Scope::stepOf(KernelOp op) const {
   Description description(op, *this);

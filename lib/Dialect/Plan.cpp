@@ -15,10 +15,10 @@ namespace {
 template <class Visit>
 void forEachConstant(const Visit &visit) {
   using P = moert::ParamsT;
-  const std::tuple members{&P::rows,      &P::element, &P::bits,     &P::residualBits, &P::width,
-                           &P::outputs,   &P::heads,   &P::kvHeads,  &P::headSize,     &P::context,
-                           &P::sequences, &P::experts, &P::top,      &P::neurons,      &P::scale,
-                           &P::epsilon,   &P::theta,   &P::threshold};
+  const std::tuple members{&P::rows,      &P::element, &P::bits,      &P::residualBits, &P::width,
+                           &P::outputs,   &P::heads,   &P::kvHeads,   &P::headSize,     &P::context,
+                           &P::sequences, &P::experts, &P::top,       &P::neurons,      &P::scale,
+                           &P::epsilon,   &P::theta,   &P::threshold, &P::rule};
   constexpr auto &kNames = moert::Params::Traits::field_names;
   static_assert(std::tuple_size_v<decltype(members)> == kNames.size(),
                 "list every field, in order");

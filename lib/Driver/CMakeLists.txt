@@ -8,6 +8,7 @@ add_library(
   Hub.cpp
   Inspect.cpp
   OutputFolder.cpp
+  Strategy.cpp
   Texts.cpp)
 target_compile_options(moec_driver PRIVATE -O1) # Nothing here is hot.
 target_link_libraries(moec_driver PUBLIC moec_checkpoint

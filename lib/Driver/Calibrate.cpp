@@ -105,6 +105,10 @@ CalibrationResult search(const Stored &subject, const CalibrateOptions &options)
   if (journal.resumed() > 0)
     fmt::print(stderr, "resuming with {} earlier measurements\n", journal.resumed());
 
+  if (subject.model.arbitration().rule == moert::Rule::Rank)
+    fmt::print(stderr,
+               "this model has a static r; thresholds on each token's gates will replace it\n");
+
   const std::uint32_t context = defaultContext(subject.model);
   const moert::WeightSource weights = subject.weights();
   const Profile profile =

@@ -1,6 +1,7 @@
 // Compiling a checkpoint: import, split, calibrate and round.
 #include "Source.h"
 
+#include "Strategy.h"
 #include "Texts.h"
 #include "moec/Calibrate/BatchPlan.h"
 #include "moec/Calibrate/Quick.h"
@@ -32,7 +33,7 @@ public:
                   options.ir.string(), options.model);
     imported.checkTensors(checkpoint);
     if (!isExact()) {
-      SplitOptions splitOptions = presetNamed(quality()).split;
+      SplitOptions splitOptions = presetFor(options).split;
       splitOptions.criticalShare = options.criticalShare.value_or(splitOptions.criticalShare);
       splitOptions.baseBits = options.baseBits.value_or(splitOptions.baseBits);
       splitOptions.residualBits = options.residualBits.value_or(splitOptions.residualBits);
@@ -43,6 +44,7 @@ public:
       throw Error("--quality exact rounds nothing, so it takes no --critical-share, "
                   "--calibration-text or width in bits");
     }
+    applyStrategy(model, options);
   }
 
   const ModelIR &original() const override { return imported; }
@@ -68,14 +70,17 @@ public:
     if (isExact())
       return model;
     roundWeights(prepareCalibration(text.forRounding), checkpoint, weights, file);
-    model.setArbitration(arbitrateQuickly({checkpoint, imported, model, path}, text.heldOut,
-                                          presetNamed(quality()), options.criticalShare));
+    if (!options.criticalExperts)
+      model.setArbitration(arbitrateQuickly({checkpoint, imported, model, path}, text.heldOut,
+                                            presetFor(options), options.criticalShare));
     return model;
   }
 
 private:
-  std::string quality() const { return options.quality.value_or(kBalanced); }
-  bool isExact() const { return quality() == kExact; }
+  std::string quality() const {
+    return options.quality ? *options.quality : presetFor(options).name;
+  }
+  bool isExact() const { return options.quality == kExact; }
 
   /// Lists the tensors that no weight comes from, and checks that the others are finite.
   void checkValues(std::span<const Weight> weights) const {

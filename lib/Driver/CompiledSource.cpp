@@ -2,6 +2,7 @@
 #include "Source.h"
 
 #include "OutputFolder.h"
+#include "Strategy.h"
 #include "runtime/system/Error.h"
 
 #include <algorithm>
@@ -20,10 +21,11 @@ public:
         model(ModelIR::parse(modelFile)) {
     if (options.quality.value_or(stored.quality) != stored.quality || options.steersRounding())
       throw Error("{}: is compiled already, at {} quality; to change --quality, --critical-share, "
-                  "--calibration-text or a width in bits, compile its checkpoint",
+                  "--batch-rule, --calibration-text or a width in bits, compile its checkpoint",
                   folder.string(), stored.quality);
     moert::mapWeights(folder, stored);
     checkWeights();
+    applyStrategy(model, options);
   }
 
   const ModelIR &original() const override { return model; }

@@ -25,6 +25,13 @@ constexpr LaneSpaces kLanes[] = {
 constexpr std::pair<const char *, Phase> kPhases[] = {{"prefill", Phase::Prefill},
                                                       {"decode", Phase::Decode}};
 
+/// In the order of Rule.
+constexpr struct {
+  const char *name, *score;
+} kRules[] = {{"token", "its gate"},
+              {"average", "the mean gate of its rank in the batch"},
+              {"rank", "the inverse of its rank, so r is static"}};
+
 const char *nameOf(Lane lane) { return std::ranges::find(kLanes, lane, &LaneSpaces::lane)->name; }
 
 struct ProgramCounts {
@@ -161,10 +168,16 @@ Arbitration arbitrationOf(const std::filesystem::path &folder, const PlanT &plan
 std::string describeArbitration(const Arbitration &arbitration) {
   if (arbitration.layers.empty())
     return "";
+  const double share = arbitration.meanDecodeShare();
+  const unsigned top = arbitration.layers.front().top;
   std::string text = fmt::format(
       "\nthresholds are theta {:.3g} x beta, and x alpha {:.3g} in decode, where {:.1f}% of active "
-      "neurons are expected to be critical\n  experts       beta  prefill   decode\n",
-      arbitration.theta, arbitration.alpha, 100 * arbitration.meanDecodeShare());
+      "{} are expected to be critical\n",
+      arbitration.theta, arbitration.alpha, 100 * share, top ? "experts" : "neurons");
+  if (top)
+    text += fmt::format("that is r = {:.2f} of {}; an expert's score is {}\n", share * top, top,
+                        kRules[static_cast<size_t>(arbitration.rule)].score);
+  text += "  experts       beta  prefill   decode\n";
   for (size_t index = 0; const Arbitration::Layer &layer : arbitration.layers)
     text += fmt::format("{:9}{:11.3g}{:8.1f}%{:8.1f}%\n", index++, layer.beta,
                         100 * layer.prefillShare, 100 * layer.decodeShare);
@@ -210,7 +223,10 @@ std::string describeAsJson(const PlanT &plan, const Arbitration &arbitration) {
                     {"kernels", counts.kernels}};
   }
   if (!arbitration.layers.empty())
-    report["arbitration"] = {{"theta", arbitration.theta}, {"alpha", arbitration.alpha}};
+    report["arbitration"] = {{"theta", arbitration.theta},
+                             {"alpha", arbitration.alpha},
+                             {"unit", arbitration.ofExperts() ? "experts" : "neurons"},
+                             {"rule", kRules[static_cast<size_t>(arbitration.rule)].name}};
   for (const Arbitration::Layer &layer : arbitration.layers)
     report["arbitration"]["layers"].push_back({{"beta", layer.beta},
                                                {"prefill_share", layer.prefillShare},

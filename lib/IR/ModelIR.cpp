@@ -64,8 +64,14 @@ std::string textOf(ModuleOp module) {
   return text;
 }
 
-moe::SplitRouteOp baseOf(moe::ResidualGluOp glu) {
-  return cast<moe::SplitRouteOp>(glu.getCritical().getDefiningOp());
+/// Calls `visit` for each layer of split experts, with the op that has its threshold, the one that
+/// has its shares, and its `top` as Arbitration has it.
+void forEachArbitrated(moe::ModelOp model, const auto &visit) {
+  for (Operation *op : model.kernels())
+    if (auto glu = dyn_cast<moe::ResidualGluOp>(op))
+      visit(glu.getCritical().getDefiningOp<moe::SplitRouteOp>(), glu, 0U);
+    else if (auto arbitrate = dyn_cast<moe::ArbitrateOp>(op))
+      visit(arbitrate, arbitrate, arbitrate.getRoutes().getDefiningOp<moe::RouteOp>().getTop());
 }
 
 } // namespace
@@ -129,10 +135,12 @@ std::vector<Weight> ModelIR::weights() const { return moe::layOutWeights(*state-
 Arbitration ModelIR::arbitration() const {
   moe::ModelOp model = moe::onlyModel(*state->module);
   Arbitration arbitration{model.getTheta(), model.getAlpha()};
-  model.walk([&](moe::ResidualGluOp glu) {
-    arbitration.layers.push_back({baseOf(glu).getThreshold(),
-                                  glu.getPrefillShare().value_or(glu.getShare()), glu.getShare()});
+  forEachArbitrated(model, [&](auto chooser, auto shares, unsigned top) {
+    arbitration.layers.push_back({chooser.getThreshold(),
+                                  shares.getPrefillShare().value_or(shares.getShare()),
+                                  shares.getShare(), top});
   });
+  model.walk([&](moe::ArbitrateOp op) { arbitration.rule = op.getRule(); });
   return arbitration;
 }
 
@@ -141,12 +149,13 @@ void ModelIR::setArbitration(const Arbitration &arbitration) {
   model.setTheta(arbitration.theta);
   model.setAlpha(arbitration.alpha);
   size_t index = 0;
-  model.walk([&](moe::ResidualGluOp glu) {
+  forEachArbitrated(model, [&](auto chooser, auto shares, unsigned) {
     const Arbitration::Layer &layer = arbitration.layers.at(index++);
-    baseOf(glu).setThreshold(layer.beta);
-    glu.setShare(layer.decodeShare);
-    glu.setPrefillShare(layer.prefillShare);
+    chooser.setThreshold(layer.beta);
+    shares.setShare(layer.decodeShare);
+    shares.setPrefillShare(layer.prefillShare);
   });
+  model.walk([&](moe::ArbitrateOp op) { op.setRule(arbitration.rule); });
 }
 
 void ModelIR::clearLanes() {

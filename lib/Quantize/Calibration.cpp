@@ -132,15 +132,23 @@ private:
                                 MatrixView(launch.operand<float>(4), slots, params.neurons)};
     const auto pinned = forms.find(Form::ExpertPinned);
 
-    const SplitWeights split = splitExperts(layer, forms.find(Form::ExpertGateUp)->second->bits,
-                                            forms.find(Form::ExpertResidual)->second->bits,
-                                            pinned == forms.end() ? 0 : pinned->second->pinned);
+    const auto bitsOf = [&](Form form) {
+      const auto found = forms.find(form);
+      return found == forms.end() ? 0 : found->second->bits;
+    };
+    const unsigned wideBits = bitsOf(Form::WideDown);
+    const Form residual = wideBits ? Form::ResidualGateUp : Form::ExpertResidual;
+    const SplitWeights split =
+        splitExperts(layer, bitsOf(Form::ExpertGateUp), bitsOf(residual),
+                     pinned == forms.end() ? 0 : pinned->second->pinned, wideBits);
 
     write(forms, Form::ExpertScales, split.scales);
     write(forms, Form::ExpertGateUp, split.gateUp);
     write(forms, Form::ExpertDown, split.down);
-    write(forms, Form::ExpertResidual, split.residual);
+    write(forms, residual, split.residual);
     write(forms, Form::ExpertPinned, split.pinned);
+    write(forms, Form::CriticalScales, split.criticalScales);
+    write(forms, Form::WideDown, split.wideDown);
   }
 
   void write(const Forms &forms, Form form, const Pages &contents) {

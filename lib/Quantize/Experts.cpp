@@ -22,21 +22,25 @@ std::vector<size_t> indices(size_t count) {
 template <class Base>
 class Splitter {
 public:
-  Splitter(const ObservedExperts &layer, int residualBits, size_t pinnedCount)
+  Splitter(const ObservedExperts &layer, int residualBits, size_t pinnedCount, int wideBits)
       : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, residualBits),
-        pinnedLayout{pinnedCount, layer.width()}, slots(layer.experts),
+        pinnedLayout{pinnedCount, layer.width()}, wideBits(wideBits), slots(layer.experts),
         result{Pages::allocate(layout.scaleIndex(layer.experts) * sizeof(float)),
                Pages::allocate(layout.gateUpOffset(layer.experts)),
                Pages::allocate(layout.downOffset(layer.experts)),
-               Pages::allocate(layout.residualOffset(layer.experts)),
-               Pages::allocate(pinnedLayout.bytes())} {
+               Pages::allocate(wideBits ? panelsOf(residualBits).gateUpOffset(layer.experts)
+                                        : layout.residualOffset(layer.experts)),
+               Pages::allocate(pinnedLayout.bytes()),
+               Pages::allocate(wideBits ? layout.scaleIndex(layer.experts) * sizeof(float) : 0),
+               Pages::allocate(panelsOf(wideBits).downOffset(layer.experts))} {
     for (size_t slot = 0; slot < layer.routes.size(); ++slot)
       slots.at(layer.routes[slot].expert).push_back(slot);
   }
 
   SplitWeights run() && {
     const Feedback feedback = rotatedFeedbackFor(layer.x);
-    choosePinned();
+    if (pinnedLayout.count > 0)
+      choosePinned();
     tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
       const std::vector<size_t> stored = roundDown(expert);
       for (const NeuronRow row : {GateRow, UpRow})
@@ -54,6 +58,11 @@ private:
   float *scales(size_t expert, NeuronRow row) {
     return reinterpret_cast<float *>(result.scales.data()) + layout.scaleIndex(expert, row);
   }
+
+  float *criticalScales(size_t expert, NeuronRow row) {
+    return reinterpret_cast<float *>(result.criticalScales.data()) + layout.scaleIndex(expert, row);
+  }
+  SplitLayout panelsOf(int bits) const { return {layout.neurons, layout.width, bits}; }
 
   /// Those whose output was ever largest: rounding a few very large neurons does most of the harm.
   void choosePinned() {
@@ -94,12 +103,19 @@ private:
     tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
       const size_t first = chunk * kChunkNeurons;
       const auto neurons = stored.subspan(first, std::min(kChunkNeurons, layer.neurons - first));
-      DottedRows(Base{}, rows(neurons, Eigen::placeholders::all), feedback,
-                 scales(expert, row) + first,
-                 result.gateUp.data() + layout.gateUpOffset(expert, chunk, row))
-          .packResidual(layout.residualBits,
-                        result.residual.data() + layout.residualOffset(expert, first, row),
-                        layout.residualOffset(0, 1));
+      DottedRows base(Base{}, rows(neurons, Eigen::placeholders::all), feedback,
+                      scales(expert, row) + first,
+                      result.gateUp.data() + layout.gateUpOffset(expert, chunk, row));
+      if (wideBits)
+        withCode<kMaxResidualBits>(layout.residualBits, [&](auto code) {
+          base.packResidualPanel(
+              code, scales(expert, row) + first, criticalScales(expert, row) + first,
+              result.residual.data() + panelsOf(code.kBits).gateUpOffset(expert, chunk, row));
+        });
+      else
+        base.packResidual(layout.residualBits,
+                          result.residual.data() + layout.residualOffset(expert, first, row),
+                          layout.residualOffset(0, 1));
     });
   }
 
@@ -140,21 +156,36 @@ private:
 
     std::vector<Panel::Codes> residual;
     for (size_t first = 0; first < layout.width; first += kPanelOutputs) {
-      Panel panel(layout.neurons);
-      for (size_t rank = 0; rank < layer.neurons; ++rank)
-        std::copy_n(&rows(order[rank], first), kPanelOutputs, panel[rank]);
-      const Panel::Codes base = panel.round(Levels::of<Base>(), &feedback);
-      packPanel<Base>(
-          layout.neurons, [&](size_t output, size_t neuron) { return base(output, ranks[neuron]); },
-          reinterpret_cast<std::uint8_t *>(result.down.data()) +
-              layout.downOffset(expert, first / kPanelOutputs));
-      // Only the critical neurons' residuals are read, so none can make up for another.
-      residual.push_back(
-          panel.round(Levels::ofResidual(layout.bits, layout.residualBits), nullptr));
+      // Returns what is left.
+      const auto roundTo = [&]<class Code>(Code, const Pages &down) {
+        Panel panel(layout.neurons);
+        for (size_t rank = 0; rank < layer.neurons; ++rank)
+          Eigen::RowVectorXf::Map(panel[rank], kPanelOutputs) =
+              rows.row(order[rank]).segment(first, kPanelOutputs) *
+              (Code::kLevelsPerRms / Base::kLevelsPerRms);
+        const Panel::Codes codes = panel.round(Levels::of<Code>(), &feedback);
+        packPanel<Code>(
+            layout.neurons,
+            [&](size_t output, size_t neuron) { return codes(output, ranks[neuron]); },
+            reinterpret_cast<std::uint8_t *>(down.data()) +
+                panelsOf(Code::kBits).downOffset(expert, first / kPanelOutputs));
+        return panel;
+      };
+      Panel left = roundTo(Base{}, result.down);
+      if (wideBits)
+        withCode<kMaxWideBits>(wideBits, [&](auto code) { roundTo(code, result.wideDown); });
+      else // Only the critical neurons' residuals are read, so none can make up for another.
+        residual.push_back(
+            left.round(Levels::ofResidual(layout.bits, layout.residualBits), nullptr));
     }
     std::vector<size_t> stored;
     for (size_t neuron = 0; neuron < layer.neurons; ++neuron) {
       scales(expert, DownRow)[neuron] = downScales[stored.emplace_back(order[ranks[neuron]])];
+      if (wideBits) {
+        criticalScales(expert, DownRow)[neuron] =
+            scales(expert, DownRow)[neuron] * Base::kLevelsPerRms / levelsPerRmsOf(wideBits);
+        continue;
+      }
       packResidualRow(
           layout.width, layout.residualBits, [](size_t output) { return summedNibble(output); },
           [&, input = ranks[neuron]](size_t output) {
@@ -169,6 +200,7 @@ private:
   const ObservedExperts &layer;
   SplitLayout layout;
   PinnedLayout pinnedLayout;
+  int wideBits;
   /// For each expert, the indices of the routes to it.
   std::vector<std::vector<size_t>> slots;
   /// Each is expert * neurons + neuron, in rising order.
@@ -179,9 +211,11 @@ private:
 } // namespace
 
 SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
-                          size_t pinnedCount) {
+                          size_t pinnedCount, unsigned wideBits) {
   return withCode<kMaxBaseBits>(bits, [&]<class Base>(Base) {
-    return Splitter<Base>(layer, static_cast<int>(residualBits), pinnedCount).run();
+    return Splitter<Base>(layer, static_cast<int>(residualBits), pinnedCount,
+                          static_cast<int>(wideBits))
+        .run();
   });
 }
 

@@ -42,6 +42,19 @@ public:
           reinterpret_cast<std::uint8_t *>(packed + row * stride));
   }
 
+  /// Rounds what is left as a panel of its own, whose scales it makes from the base's.
+  template <class Code>
+  void packResidualPanel(Code, const float *baseScales, float *scales, std::byte *packed) {
+    auto left = Matrix::Map(panel[0], panel.inputs(), moert::kPanelOutputs).array();
+    const Eigen::Array<float, 1, Eigen::Dynamic> steps =
+        left.square().colwise().mean().sqrt() / Code::kLevelsPerRms;
+    left.rowwise() *= (steps > 0).select(steps.inverse(), 0);
+    for (size_t row = 0; row < count; ++row)
+      scales[row] = baseScales[row] * steps[row];
+    moert::packPanel<Code>(panel.inputs(), panel.round(Levels::of<Code>(), &feedback),
+                           reinterpret_cast<std::uint8_t *>(packed));
+  }
+
 private:
   int baseBits;
   size_t count;

@@ -188,7 +188,8 @@ private:
       const StringRef first = partNames.at(members.front()->source);
       const StringRef last = partNames.at(members.back()->source);
       std::string label = first == last ? first.str() : (first + " to " + last).str();
-      if (members.back()->kernel == moert::Kernel::ResidualGlu)
+      if (members.back()->kernel == moert::Kernel::ResidualGlu ||
+          members.back()->kernel == moert::Kernel::CriticalExperts)
         label += " residual";
       else if (later && subgraphs.contains({round, false, lane}))
         label += " overlap";

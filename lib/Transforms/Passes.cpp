@@ -97,6 +97,9 @@ struct SplitFlags : PassPipelineOptions<SplitFlags> {
   Option<double> logitMargin{*this, "logit-margin",
                              llvm::cl::desc("Refine logits within this many nats of the largest"),
                              llvm::cl::init(SplitOptions().logitMargin)};
+  Option<bool> wholeExperts{*this, "whole-experts", llvm::cl::desc("The paper's strategy")};
+  Option<double> downBits{*this, "down-bits", llvm::cl::desc("The mean width of its wide down"),
+                          llvm::cl::init(SplitOptions().downBits)};
 };
 
 struct TargetFlags : PassPipelineOptions<TargetFlags> {
@@ -144,7 +147,8 @@ void registerPasses() {
       kSplit, "Split experts into base, residual and pinned neurons, and pack dense matrices",
       [](OpPassManager &manager, const SplitFlags &flags) {
         addSplit(manager, {flags.baseBits, flags.residualBits, flags.denseBits, flags.headBits,
-                           flags.criticalShare, flags.neuronsPerPinned, flags.logitMargin});
+                           flags.criticalShare, flags.neuronsPerPinned, flags.logitMargin,
+                           flags.wholeExperts, flags.downBits});
       });
   PassPipelineRegistration<TargetFlags>("moe-lower", "Every pass from --moe-flatten on",
                                         [](OpPassManager &manager, const TargetFlags &flags) {

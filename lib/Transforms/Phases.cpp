@@ -19,14 +19,19 @@ void enter(ModelOp model, moert::Phase phase) {
     if (op)
       op.setThreshold(arbitration.threshold(op.getThreshold(), phase));
   };
+  const auto chooseShare = [&](auto op) {
+    if (!op)
+      return;
+    if (phase == moert::Phase::Prefill)
+      op.setShare(op.getPrefillShare().value_or(op.getShare()));
+    op.removePrefillShareAttr();
+  };
   for (Operation *op : model.kernels()) {
     modulate(dyn_cast<SplitRouteOp>(op));
     modulate(dyn_cast<SplitExpertsOp>(op));
-  }
-  for (ResidualGluOp glu : model.getOps<ResidualGluOp>()) {
-    if (phase == moert::Phase::Prefill)
-      glu.setShare(glu.getPrefillShare().value_or(glu.getShare()));
-    glu.removePrefillShareAttr();
+    modulate(dyn_cast<ArbitrateOp>(op));
+    chooseShare(dyn_cast<ResidualGluOp>(op));
+    chooseShare(dyn_cast<ArbitrateOp>(op));
   }
 }
 

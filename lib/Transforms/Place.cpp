@@ -74,11 +74,15 @@ std::string formatOf(WeightOp weight) {
     return fmt::format("base{}", weight.getBits().value_or(0));
   case Form::Residual:
   case Form::ExpertResidual:
+  case Form::ResidualGateUp:
     return fmt::format("residual{}", weight.getBits().value_or(moert::kMaxResidualBits));
+  case Form::WideDown:
+    return fmt::format("down{}", weight.getBits().value_or(0));
   case Form::ExpertPinned:
     return "pinned";
   case Form::Float:
   case Form::ExpertScales:
+  case Form::CriticalScales:
     break;
   }
   return "";
@@ -136,7 +140,7 @@ struct Choice : Part {
   const Footprint &takes(Lane memory, Lane partLane) const {
     return footprints[static_cast<size_t>(partLane)][static_cast<size_t>(memory)];
   }
-  bool hasBase() const { return llvm::any_of(ops, llvm::IsaPred<SplitRouteOp>); }
+  bool hasBase() const { return llvm::any_of(ops, llvm::IsaPred<SplitRouteOp, BaseExpertsOp>); }
   const Footprint &onGpu() const { return takes(Lane::Gpu, Lane::Gpu); }
 
   std::vector<PlacedOp> on(Lane partLane) const {
@@ -309,7 +313,8 @@ private:
     Footprint residual;
     std::vector<PlacedOp> residualOps;
     for (const PlacedOp placed : choice.on(choice.lane)) {
-      const bool apart = isa<ResidualGluOp>(placed.op) && placed.lane == Lane::Cpu;
+      const bool apart =
+          isa<ResidualGluOp, CriticalExpertsOp>(placed.op) && placed.lane == Lane::Cpu;
       (apart ? residual : main).add(scope.stepOf(cast<KernelOp>(placed.op)), target);
       if (apart)
         residualOps.push_back(placed);
@@ -328,9 +333,13 @@ private:
     for (const auto &shared : main.weights)
       if (choice.lane == Lane::Cpu)
         residual.weights.erase(shared.first);
-    record(choice.name + " residual", Lane::Cpu, residual,
-           fmt::format("only critical neurons are read: {:.1f} us of the above",
-                       timeline.microseconds(residualOps)));
+    auto whole = dyn_cast<CriticalExpertsOp>(residualOps.front().op);
+    reason = fmt::format("only critical {} are read: {:.1f} us of the above",
+                         whole ? "experts" : "neurons", timeline.microseconds(residualOps));
+    if (whole && choice.lane == Lane::Gpu)
+      reason +=
+          fmt::format("; the lanes balance at r* = {:.2f}", balancePoint(whole, scope, target));
+    record(choice.name + " residual", Lane::Cpu, residual, reason);
   }
 
   void record(const std::string &subject, Lane lane, const Footprint &footprint,

@@ -1,8 +1,7 @@
 // --moe-split: rewrites experts into base, residual and pinned neurons, and packs dense matrices.
 #include "moec/Dialect/Moe.h"
 #include "moec/Transforms/Transforms.h"
-#include "runtime/formats/Codes.h"
-#include "runtime/formats/Rotation.h"
+#include "runtime/formats/SplitExperts.h"
 #include "runtime/system/Error.h"
 
 #include <cmath>
@@ -13,6 +12,10 @@ using namespace moec::moe;
 
 namespace moec {
 namespace {
+
+FloatsType rotatedType(FloatsType type) {
+  return FloatsType::get(type.getContext(), type.getRows(), moert::rotatedWidth(type.getWidth()));
+}
 
 /// A rounding error in a router's logits changes which experts run.
 bool feedsRoute(Value value) {
@@ -47,7 +50,7 @@ private:
   template <class Op, class... Args>
   Op make(Args &&...args) {
     auto op = builder.create<Op>(replaced->getLoc(), std::forward<Args>(args)...);
-    if (!std::is_same_v<Op, ResidualGluOp>)
+    if (!llvm::is_one_of<Op, ResidualGluOp, CriticalExpertsOp>::value)
       setLane(op, laneOf(replaced));
     return op;
   }
@@ -90,7 +93,7 @@ private:
       return derive(matrix, form, matrix.getShape(), matrix.tensors(), bits);
     };
     const Value q = rotated(linear.getX());
-    if (linear.getY() != model.logits())
+    if (linear.getY() != model.logits() || options.wholeExperts)
       return make<PackedLinearOp>(linear.getType(), q, as(Form::Packed, options.denseBits));
     const Value rough = make<PackedLinearOp>(linear.getType(), q, as(Form::Base, options.headBits));
     return make<RefineLogitsOp>(linear.getType(), q, rough, as(Form::Residual),
@@ -117,13 +120,17 @@ private:
     const unsigned bits = bitsFor(options.baseBits);
     const StringRef baseGateUp = as(Form::ExpertGateUp, bits);
     const StringRef baseDown = as(Form::ExpertDown, bits);
+    if (options.wholeExperts)
+      return arbitrateWhole(experts, {scales, baseGateUp, baseDown},
+                            {as(Form::CriticalScales),
+                             as(Form::ResidualGateUp, bitsFor(options.residualBits)),
+                             as(Form::WideDown, bitsFor(options.downBits))});
     const StringRef residual = as(Form::ExpertResidual, bitsFor(options.residualBits));
     const size_t pinnedCount = std::max<size_t>(1, shape[0] * shape[1] / options.neuronsPerPinned);
     const StringRef pinned = as(Form::ExpertPinned, 0, pinnedCount);
 
     const FloatsType type = experts.getType();
-    const auto wide =
-        builder.getType<FloatsType>(type.getRows(), moert::rotatedWidth(type.getWidth()));
+    const FloatsType wide = rotatedType(type);
     const auto neurons = builder.getType<NeuronsType>();
     const Value routes = experts.getRoutes();
     const Value q = rotated(experts.getX());
@@ -142,6 +149,27 @@ private:
     const Value critical = make<BaseDownOp>(wide, glu.getH(), routes, baseDown);
     const Value sum = make<AddOp>(wide, partial, critical);
     return make<AddOp>(type, make<UnrotateOp>(type, sum), exact);
+  }
+
+  struct GluWeights {
+    StringRef scales, gateUp, down;
+  };
+
+  /// Figure 9 of RapidMoE: the CPU can start as soon as the critical experts' gate and up are done.
+  Value arbitrateWhole(ExpertsOp experts, const GluWeights &base, const GluWeights &host) {
+    const FloatsType wide = rotatedType(experts.getType());
+    const Value q = rotated(experts.getX());
+    auto routes =
+        make<ArbitrateOp>(builder.getType<CriticalRoutesType>(), builder.getType<OtherRoutesType>(),
+                          experts.getRoutes(), moert::Rule::Token, 0.0F,
+                          static_cast<float>(options.criticalShare), FloatAttr());
+    const Value au = make<BaseGateUpOp>(builder.getType<CriticalProductsType>(), q,
+                                        routes.getCritical(), base.scales, base.gateUp);
+    const Value critical = make<CriticalExpertsOp>(wide, q, routes.getCritical(), au, host.scales,
+                                                   host.gateUp, host.down);
+    const Value others =
+        make<BaseExpertsOp>(wide, q, routes.getOthers(), base.scales, base.gateUp, base.down);
+    return make<UnrotateOp>(experts.getType(), make<AddOp>(wide, others, critical));
   }
 
   void eraseUnusedWeights() {
@@ -176,6 +204,9 @@ void splitExperts(ModuleOp module, const SplitOptions &options) {
         options.residualBits <= moert::kMaxResidualBits))
     throw moert::Error("a residual has from {} to {} bits, not {}", moert::kMinResidualBits,
                        moert::kMaxResidualBits, options.residualBits);
+  if (!(options.downBits >= moert::kMaxBaseBits && options.downBits <= moert::kMaxWideBits))
+    throw moert::Error("a wide down has from {} to {} bits, not {}", moert::kMaxBaseBits,
+                       moert::kMaxWideBits, options.downBits);
   Splitter(module, options).run();
 }
 

@@ -14,6 +14,9 @@ namespace {
 /// About 500 of 49,000 logits lie within the default margin of the largest.
 constexpr double kRefinedLogitShare = 0.01;
 
+/// Enough for two decimals of r*.
+constexpr int kBalanceSteps = 14;
+
 constexpr auto kCpu = static_cast<size_t>(Lane::Cpu);
 constexpr auto kGpu = static_cast<size_t>(Lane::Gpu);
 
@@ -87,6 +90,26 @@ double Timeline::microseconds(ArrayRef<PlacedOp> ops) const {
     }
   }
   return std::max(clock[kCpu], clock[kGpu]);
+}
+
+double balancePoint(CriticalExpertsOp critical, const Scope &scope, const Target &target) {
+  const Hardware &hardware = target.hardware;
+  const auto duration = [&](Operation *op, const Processor &processor, double share) {
+    const Step step = scope.stepOf(cast<KernelOp>(op));
+    const moert::Load load{.rows = static_cast<double>(target.sequences), .criticalShare = share};
+    return stepMicroseconds(processor, moert::workOf(step.kernel, step.params, load));
+  };
+  const Value others = critical.getRoutes().getDefiningOp<ArbitrateOp>().getOthers();
+  double balanced = 0;
+  for (int halvings = 1; halvings <= kBalanceSteps; ++halvings) {
+    const double share = balanced + std::exp2(-halvings);
+    double slack = -2 * hardware.syncMicroseconds - duration(critical, hardware.cpu, share);
+    for (Operation *op : others.getUsers())
+      slack += duration(op, hardware.gpu, share);
+    if (slack >= 0)
+      balanced = share;
+  }
+  return balanced * scope.stepOf(critical).params.top;
 }
 
 } // namespace moec

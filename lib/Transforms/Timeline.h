@@ -31,4 +31,8 @@ private:
   llvm::DenseMap<mlir::Value, double> copies;
 };
 
+/// r* of RapidMoE's equation 1: with this many critical experts a token, the CPU's result reaches
+/// the GPU just as that ends the other experts of a decode step. 0 if it is always later.
+double balancePoint(moe::CriticalExpertsOp critical, const moe::Scope &scope, const Target &target);
+
 } // namespace moec

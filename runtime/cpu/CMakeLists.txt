@@ -11,7 +11,7 @@ target_compile_definitions(
 )
 
 add_library(moert_cpu STATIC Attention.cpp Cpu.cpp Packed.cpp Plain.cpp RefinedExperts.cpp Rotate.cpp
-                             Rows.cpp SplitExperts.cpp Team.cpp)
+                             Rows.cpp SplitExperts.cpp Team.cpp WholeExperts.cpp)
 target_link_libraries(moert_cpu PUBLIC moert_plan moert_simd PRIVATE DNNL::dnnl)
 # Codes.h handles vectors outside a SIMD target, but only in code that is inlined into one.
 target_compile_options(moert_cpu PRIVATE -Wno-psabi)

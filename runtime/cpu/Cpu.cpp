@@ -15,10 +15,11 @@ cpu::KernelFunction *functionOf(Kernel kernel) {
   using namespace cpu;
   // In the order of the enumeration.
   static constexpr std::array kFunctions{
-      copy,      embed,      pick,        scale,     add,          rmsNorm,
-      angles,    rope,       append,      attention, linear,       route,
-      experts,   rotate,     normRotate,  unrotate,  packedLinear, refineLogits,
-      pinnedGlu, splitRoute, residualGlu, baseDown,  splitExperts, refinedExperts};
+      copy,      embed,      pick,        scale,          add,          rmsNorm,
+      angles,    rope,       append,      attention,      linear,       route,
+      experts,   rotate,     normRotate,  unrotate,       packedLinear, refineLogits,
+      pinnedGlu, splitRoute, residualGlu, baseDown,       splitExperts, refinedExperts,
+      arbitrate, baseGateUp, baseExperts, criticalExperts};
   static_assert(kFunctions.size() == static_cast<size_t>(Kernel::MAX) + 1);
   return kFunctions[static_cast<size_t>(kernel)];
 }

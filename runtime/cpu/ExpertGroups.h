@@ -10,6 +10,7 @@
 namespace moert::cpu {
 
 /// Lives in a worker's scratch memory. A route is named by its index, row * top + slot.
+/// Absent routes are in no group.
 class ExpertGroups {
 public:
   ExpertGroups(const Launch &launch, const Route *routes, Worker &worker)
@@ -19,10 +20,13 @@ public:
     const size_t experts = launch.params.experts;
     std::fill_n(starts, experts + 1, 0);
     for (size_t route = 0; route < count; ++route)
-      ++starts[routes[route].expert];
+      if (routes[route].expert != Route::kAbsent)
+        ++starts[routes[route].expert];
     std::partial_sum(starts, starts + experts + 1, starts);
     for (std::uint32_t route = count; route-- > 0;)
-      sorted[--starts[routes[route].expert]] = route;
+      if (routes[route].expert != Route::kAbsent)
+        sorted[--starts[routes[route].expert]] = route;
+    present = starts[experts];
   }
 
   /// In rising order.
@@ -37,10 +41,12 @@ public:
   }
   /// The routes of all experts, one expert after another.
   const std::uint32_t *all() const { return sorted; }
+  size_t size() const { return present; }
 
 private:
   std::uint32_t *starts;
   std::uint32_t *sorted;
+  size_t present;
 };
 
 } // namespace moert::cpu

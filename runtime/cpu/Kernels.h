@@ -7,13 +7,14 @@ namespace moert::cpu {
 
 using KernelFunction = void(const Launch &launch, Worker &worker);
 
-KernelFunction copy, embed, pick, scale, add, rmsNorm, angles, rope, route; // Rows.cpp
-KernelFunction rotate, normRotate, unrotate;                                // Rotate.cpp
-KernelFunction append, attention;                                           // Attention.cpp
-KernelFunction linear, experts, pinnedGlu;                                  // Plain.cpp
-KernelFunction packedLinear, refineLogits;                                  // Packed.cpp
-KernelFunction splitRoute, residualGlu, baseDown, splitExperts;             // SplitExperts.cpp
-KernelFunction refinedExperts;                                              // RefinedExperts.cpp
+KernelFunction copy, embed, pick, scale, add, rmsNorm, angles, rope, route, arbitrate; // Rows.cpp
+KernelFunction rotate, normRotate, unrotate;                                           // Rotate.cpp
+KernelFunction append, attention;                               // Attention.cpp
+KernelFunction linear, experts, pinnedGlu;                      // Plain.cpp
+KernelFunction packedLinear, refineLogits;                      // Packed.cpp
+KernelFunction splitRoute, residualGlu, baseDown, splitExperts; // SplitExperts.cpp
+KernelFunction refinedExperts;                                  // RefinedExperts.cpp
+KernelFunction baseGateUp, baseExperts, criticalExperts;        // WholeExperts.cpp
 
 } // namespace moert::cpu
 

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/RefinedExperts.cpp"
 #include <hwy/foreach_target.h>
 
+#include "runtime/cpu/Activation-inl.h"
 #include "runtime/cpu/ExpertGroups.h"
 #include "runtime/cpu/Residuals-inl.h"
 #include "runtime/cpu/Tiles-inl.h"
@@ -171,16 +172,6 @@ private:
                          activate(a, u, routes[group[i]].gate, scales(DownRow));
                      });
       }
-  }
-
-  /// Turns a into h.
-  static HWY_INLINE void activate(float *HWY_RESTRICT a, const float *HWY_RESTRICT u, float gate,
-                                  const float *HWY_RESTRICT downScales) {
-    float gates[kChunkNeurons];
-    for (size_t n = 0; n < kChunkNeurons; n += kLanes)
-      store(sigmoid(load(a + n)), gates + n);
-    for (size_t n = 0; n < kChunkNeurons; ++n)
-      a[n] = neuronOutput(a[n], u[n], gates[n], gate * downScales[n]);
   }
 
   /// Adds the experts, in rising order, to one column of two panels.

@@ -4,7 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include "runtime/cpu/Floats-inl.h"
-#include "runtime/formats/SplitExperts.h"
+#include "runtime/plan/Arbitrate.h"
 
 #include <cstring>
 
@@ -123,6 +123,12 @@ void route(const Launch &launch, Worker &worker) {
   }
 }
 
+void arbitrate(const Launch &launch, Worker &worker) {
+  const auto [begin, end] = worker.share(launch.rowCount());
+  for (unsigned rank = 0; rank < launch.params.top; ++rank)
+    arbitrateRank(launch, rank, begin, end);
+}
+
 } // namespace
 } // namespace moert::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -138,5 +144,6 @@ MOE_EXPORT_KERNEL(rmsNorm)
 MOE_EXPORT_KERNEL(angles)
 MOE_EXPORT_KERNEL(rope)
 MOE_EXPORT_KERNEL(route)
+MOE_EXPORT_KERNEL(arbitrate)
 } // namespace moert::cpu
 #endif

@@ -10,6 +10,9 @@ namespace moert {
 
 /// One of a token's experts.
 struct Route {
+  /// The expert of a route that Arbitrate has put in its other list.
+  static constexpr std::int32_t kAbsent = -1;
+
   std::int32_t expert;
   float gate;
 };
@@ -50,6 +53,11 @@ struct SplitLayout {
     return ((expert * neurons + neuron) * NeuronRows + row) * residualRowBytes(width, residualBits);
   }
 };
+
+/// Where experts are critical as a whole, the host has no residual rows. It has scales, gate and
+/// up, and down of its own, laid out as the base's: gate and up hold what the base left over, and
+/// down is the whole matrix again, in a wider code.
+inline constexpr int kMaxWideBits = 6;
 
 /// The few neurons of a layer that stay in floats: the expert of each as an int32, in rising order,
 /// then their rows [neuron][NeuronRow][width] as bfloat16, not rotated.

@@ -64,8 +64,8 @@ public:
   Operand rotated(Access access = Access::Read) const {
     return row("q", access, rotatedRowBytes(inputs()));
   }
-  Operand routes(Access access = Access::Read) const {
-    return row("routes", access, top() * sizeof(Route));
+  Operand routes(Access access = Access::Read, const char *name = "routes") const {
+    return row(name, access, top() * sizeof(Route));
   }
   Operand critical(Access access) const {
     return row("critical", access, top() * split().chunks() * sizeof(CriticalBits));
@@ -84,6 +84,16 @@ public:
             "needs a residual of 2 to 4 bits");
     const SplitLayout layout(neurons(), inputs(), 0, static_cast<int>(params.residualBits));
     return weight("residual", layout.residualOffset(experts()));
+  }
+
+  Operand residualGateUp() const {
+    const auto width =
+        static_cast<int>(within("residual bits", params.residualBits, kMaxResidualBits));
+    return weight("gate_up", SplitLayout(neurons(), inputs(), width).gateUpOffset(experts()));
+  }
+  Operand wideDown() const {
+    return weight("down",
+                  SplitLayout(neurons(), inputs(), bits(kMaxWideBits)).downOffset(experts()));
   }
 
   Operand cache(Access access) const {
@@ -197,6 +207,29 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
             s.gateUp(),
             s.down(),
             s.residual(),
+            s.floats("workspace", Access::Workspace, s.top() * 2 * s.split().neurons),
+            s.out(s.split().width)};
+  case Kernel::Arbitrate:
+    s.require(params.rule <= Rule::MAX, "has an unknown rule");
+    return {s.routes(), s.routes(Access::Write, "critical"), s.routes(Access::Write, "others")};
+  case Kernel::BaseGateUp:
+    return {s.rotated(), s.routes(), s.scales(), s.gateUp(),
+            s.out(s.top() * 2 * s.split().neurons, "au")};
+  case Kernel::BaseExperts:
+    return {s.rotated(),
+            s.routes(),
+            s.scales(),
+            s.gateUp(),
+            s.down(),
+            s.floats("workspace", Access::Workspace, s.top() * 2 * s.split().neurons),
+            s.out(s.split().width)};
+  case Kernel::CriticalExperts:
+    return {s.rotated(),
+            s.routes(),
+            s.in(s.top() * 2 * s.split().neurons, "au"),
+            s.scales(),
+            s.residualGateUp(),
+            s.wideDown(),
             s.floats("workspace", Access::Workspace, s.top() * 2 * s.split().neurons),
             s.out(s.split().width)};
   }

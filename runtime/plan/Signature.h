@@ -42,6 +42,15 @@
 // SplitExperts  q, routes, scales, gateUp, down, residual, workspace -> y[W]; CPU only. Bit for bit
 //               (BaseDown(SplitRoute's h) + ResidualGlu's y) + BaseDown(ResidualGlu's h).
 // RefinedExperts  The same operands, with every neuron critical and no scoring; CPU only.
+//
+// Arbitrate     routes -> critical Route[top], other Route[top]
+//               A route is critical if its routeScore under `rule` is at least `threshold`. It
+//               keeps its place in one list, and is absent in the other. The next three skip those.
+// BaseGateUp    q, routes, scales, gateUp -> au[top][a, u][N]      0 for an absent route.
+// BaseExperts   q, routes, scales, gateUp, down, workspace -> y[W]
+//               neuronOutput of the base's a and u, through the base of down as in BaseDown.
+// CriticalExperts  q, routes, au, scales, gateUp, down, workspace -> y[W]; CPU only. The same with
+//               the host's own weights: gateUp, of `residualBits`, adds to au, and down has `bits`.
 #pragma once
 
 #include "runtime/plan/Plan.h"
@@ -81,7 +90,8 @@ struct Operand {
 std::vector<Operand> signature(Kernel kernel, const ParamsT &params);
 
 constexpr bool runsOn(Kernel kernel, Lane lane) {
-  return lane == Lane::Cpu || (kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts);
+  return lane == Lane::Cpu || (kernel != Kernel::SplitExperts && kernel != Kernel::RefinedExperts &&
+                               kernel != Kernel::CriticalExperts);
 }
 
 } // namespace moert

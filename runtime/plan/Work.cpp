@@ -23,6 +23,7 @@ Work workOf(Kernel kernel, const ParamsT &params, const Load &load) {
   const double chosen = params.experts ? static_cast<double>(params.top) / params.experts : 0;
   const double active = 1 - std::pow(1 - chosen, load.rows);
   const double critical = 1 - std::pow(1 - chosen * load.criticalShare, load.rows);
+  const double others = 1 - std::pow(1 - chosen * (1 - load.criticalShare), load.rows);
   const auto element = static_cast<double>(elementBytes(params.element));
 
   switch (kernel) {
@@ -58,6 +59,15 @@ Work workOf(Kernel kernel, const ParamsT &params, const Load &load) {
             .int8MultiplyAdds = projection * (4 + 3 * load.criticalShare)};
   case Kernel::RefinedExperts:
     return {.streamedBytes = (streamed + residual) * active, .int8MultiplyAdds = 3 * projection};
+  case Kernel::BaseGateUp:
+    return {.streamedBytes = streamed * critical,
+            .int8MultiplyAdds = 2 * projection * load.criticalShare};
+  case Kernel::BaseExperts:
+    return {.streamedBytes = streamed * others,
+            .int8MultiplyAdds = 3 * projection * (1 - load.criticalShare)};
+  case Kernel::CriticalExperts:
+    return {.streamedBytes = streamed * critical,
+            .int8MultiplyAdds = 3 * projection * load.criticalShare};
   default:
     return {.streamedBytes = streamed};
   }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 
 from commands import run
 from random_checkpoint import prose, save_random_checkpoint
@@ -59,4 +60,18 @@ def tiny_balanced(tiny_checkpoint: Path, compile_model: Callable[..., Path]) -> 
 def prose_file(tmp_path_factory: pytest.TempPathFactory) -> Path:
     path = tmp_path_factory.mktemp("text") / "prose.txt"
     path.write_text(prose(), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def held_out(pytestconfig: pytest.Config) -> Path:
+    return pytestconfig.rootpath / "lib/Calibrate/held-out.txt"
+
+
+@pytest.fixture(scope="session")
+def passages(tiny_checkpoint: Path, prose_file: Path) -> Path:
+    """A text of just eight passages of calibration, so that they are eval's windows."""
+    tokenizer = Tokenizer.from_file(str(tiny_checkpoint / "tokenizer.json"))
+    path = prose_file.with_name("passages.txt")
+    path.write_text(tokenizer.decode(tokenizer.encode(prose()).ids[: 8 * 384 + 4]))
     return path

@@ -235,7 +235,7 @@ def test_a_broken_checkpoint_leaves_the_earlier_output(
         (["--set", "gpu.memroy_gb=8"], "gpu.memory_gb"),
         (["--hardware", "abacus"], "rtx4090"),
         (["--quality", "best"], "balanced"),
-        (["--strategy", "paper"], "split"),
+        (["--strategy", "papers"], "split"),
         (["--context", "0"], "--context"),
         (["--context", "2049"], "2048"),
         (["--critical-share", "20"], "--critical-share"),

@@ -9,6 +9,7 @@ PLANS = {
     "hybrid": GPU,
     "unfused-batch": (*GPU, "--no-fusion", "--max-batch", 3, "--context", 100),
     "part-on-cpu": (*GPU, "--set", "gpu.memory_gb=0.009"),
+    "paper": (*GPU, "--strategy", "paper", "--batch-rule", "average", "--max-batch", 2),
     # With no base to hold, a GPU is worth using for a tiny model only beside a CPU this slow.
     "exact": (*GPU, "--quality", "exact", "--set", "cpu.bandwidth_gbs=0.01"),
 }

@@ -7,7 +7,6 @@ import statistics
 from xml.etree import ElementTree
 
 import pytest
-from tokenizers import Tokenizer
 
 from commands import error_of, run, run_json
 
@@ -30,11 +29,6 @@ def shares(folder, phase):
 def evaluate(folder, reference, text):
     flags = "--reference", reference, "--text", text, "--context", 384, "--windows", 8, "--json"
     return run_json("moert", "eval", folder, *flags)["kl"]
-
-
-@pytest.fixture
-def held_out(pytestconfig):
-    return pytestconfig.rootpath / "lib/Calibrate/held-out.txt"
 
 
 @pytest.fixture
@@ -82,18 +76,14 @@ def test_planning_again_keeps_the_thresholds(model, hybrid):
 
 
 @pytest.mark.parametrize("plan", ["model", "hybrid"])
-def test_meets_a_kl_as_eval_measures_it(request, plan, tiny_exact, prose_file, tmp_path):
+def test_meets_a_kl_as_eval_measures_it(request, plan, tiny_exact, passages):
     folder = request.getfixturevalue(plan)
-    # Of just eight passages, so that they are eval's windows.
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    text = tmp_path / "text"
-    text.write_text(tokenizer.decode(tokenizer.encode(prose_file.read_text()).ids[: 8 * 384 + 4]))
-    limit = 2 * evaluate(folder, tiny_exact, text)
-    flags = "--reference", tiny_exact, "--calibration-text", text
+    limit = 2 * evaluate(folder, tiny_exact, passages)
+    flags = "--reference", tiny_exact, "--calibration-text", passages
     result = calibrate(folder, *flags, "--max-kl", limit)
     assert result["met"]
     assert 0.9 * limit < result["chosen"]["kl"] <= limit
-    assert evaluate(folder, tiny_exact, text) == pytest.approx(result["chosen"]["kl"], rel=0.05)
+    assert evaluate(folder, tiny_exact, passages) == pytest.approx(result["chosen"]["kl"], rel=0.05)
 
 
 def test_meets_latencies_on_the_hardware_of_the_plan(hybrid):

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 import moert
 from oracle import prose_ids
 
-QUALITIES = {"exact": ("--quality", "exact"), "balanced": ()}
+QUALITIES = {"exact": ("--quality", "exact"), "balanced": (), "paper": ("--strategy", "paper")}
 
 
 @pytest.fixture(params=QUALITIES)

@@ -47,8 +47,10 @@ struct CompileCommand {
         ->check(CLI::Range(1, 1 << 24));
     command.add_option("--max-batch", options.maxBatch, "Sequences decoded at once (default: 1)")
         ->check(CLI::Range(1, 1 << 12));
-    command.add_option("--strategy", "How experts are shared between GPU and CPU")
-        ->check(CLI::IsMember({"split"}));
+    command
+        .add_option("--strategy", options.strategy,
+                    "What is critical: neurons (split, the default) or whole experts (paper)")
+        ->check(CLI::IsMember({moec::kSplit, moec::kPaper}));
     command.add_option("--emit", dialect, "Print the IR in this dialect, and write no folder")
         ->check(CLI::IsMember({"moe", "plan"}));
     command.add_option("--ir", options.ir, "Take the model from this file, as `--emit moe` prints")
@@ -59,6 +61,19 @@ struct CompileCommand {
         .add_option("--critical-share", options.criticalShare,
                     "The share of active neurons whose residual is read (default: by --quality)")
         ->check(CLI::Range(0.0, 1.0));
+    command
+        .add_option("--batch-rule", options.batchRule,
+                    "For paper: each token chooses its r (the default), or a batch shares one, "
+                    "which makes an answer depend on its batch")
+        ->check(CLI::IsMember({moec::kToken, moec::kAverage}));
+    command
+        .add_option("--critical-experts", options.criticalExperts,
+                    "For paper: a static r, the critical experts of every token")
+        ->check(CLI::Range(0, 64))
+        ->excludes("--critical-share", "--batch-rule", "--quality");
+    command
+        .add_option("--down-bits", options.downBits, "For paper: the mean width of the host's down")
+        ->check(CLI::Range(3.0, 6.0));
     command.add_option("--base-bits", options.baseBits, "The mean width of the experts' bases")
         ->check(CLI::Range(1.0, 3.0));
     command

@@ -10,6 +10,7 @@ namespace moec {
 std::uint32_t defaultContext(const ModelIR &model);
 
 /// Unfused, and with no limit on memory: it is to be cut down by `overlayBuffers` before it runs.
+/// Every neuron is critical.
 moert::PlanT planForBatch(const ModelIR &model, std::span<const moert::BatchRow> batch,
                           size_t outputs);
 

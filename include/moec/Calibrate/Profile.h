@@ -11,16 +11,19 @@ namespace moec {
 
 struct LayerProfile {
   /// The KL that leaving residuals out causes, for each unit of the score that is left out.
-  double sensitivity;
+  double sensitivity = 0;
   /// One for each passage.
   std::vector<Histogram> scores;
+  /// The same for prefill, if it scores in another way.
+  std::vector<Histogram> prefillScores{};
 };
 
 /// A residual costs the same bytes anywhere, and removes a KL of sensitivity times score. So the
 /// least KL for some bytes has β inversely proportional to sensitivity; its geometric mean is 1.
 class Profile {
 public:
-  explicit Profile(std::vector<LayerProfile> measured);
+  /// The arbitrations that it gives have the rule and the unit of `like`.
+  explicit Profile(std::vector<LayerProfile> measured, Arbitration like = {});
 
   size_t passages() const { return layers.empty() ? 0 : layers.front().scores.size(); }
 
@@ -36,9 +39,10 @@ public:
 
 private:
   std::vector<LayerProfile> layers;
-  std::vector<float> betas;
+  /// Has the betas.
+  Arbitration pattern;
   /// Each layer's scores on all passages.
-  std::vector<Histogram> pooled;
+  std::vector<Histogram> pooled, pooledInPrefill;
 };
 
 } // namespace moec

@@ -18,6 +18,7 @@ def PhaseAttr : KeywordAttr<"::moert::Phase", "a phase: prefill or decode">;
 def ElementAttr : KeywordAttr<"::moert::Element", "an element: f32, f16 or bf16">;
 def SpaceAttr : KeywordAttr<"::moert::Space", "a space, such as host_arena">;
 def KernelAttr : KeywordAttr<"::moert::Kernel", "a kernel, such as packed_linear">;
+def RuleAttr : KeywordAttr<"::moert::Rule", "a rule: token, average or rank">;
 def FormAttr : KeywordAttr<"::moec::Form", "a form, such as plain">;
 
 def NumberAttr : FloatAttrBase<F32, "32-bit float attribute"> {

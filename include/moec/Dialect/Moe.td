@@ -34,6 +34,10 @@ def Routes : MoeType<"Routes", "routes", "each row's experts and their gates">;
 def Products : MoeType<"Products", "products", "the base's gate and up of each active neuron">;
 def Critical : MoeType<"Critical", "critical", "a bit for each active neuron">;
 def Neurons : MoeType<"Neurons", "neurons", "the output of each active neuron">;
+def CriticalRoutes : MoeType<"CriticalRoutes", "critical_routes", "each row's critical experts">;
+def OtherRoutes : MoeType<"OtherRoutes", "other_routes", "each row's experts that are not critical">;
+def CriticalProducts : MoeType<"CriticalProducts", "critical_products",
+                               "the base's gate and up of the critical experts">;
 
 // Structure
 
@@ -42,7 +46,7 @@ class MoeOp<string mnemonic, list<Trait> traits = []> : Op<MoeDialect, mnemonic,
 def WeightOp : MoeOp<"weight", [Symbol]> {
   let summary = "Checkpoint tensors in one form; it holds no data";
   let description = [{
-    Without `from`, the symbol is the tensor's name. The `expert_` forms come from two tensors,
+    Without `from`, the symbol is the tensor's name. The forms of experts come from two tensors,
     gate_up and down, and their shape is [experts, neurons, width].
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, FormAttr:$form, ElementAttr:$element,
@@ -301,3 +305,44 @@ def SplitExpertsOp : WholeExpertsOp<"split_experts", "SplitExperts",
 
 def RefinedExpertsOp : WholeExpertsOp<"refined_experts", "RefinedExperts",
                                       "Base plus residual for every neuron", (ins), "">;
+
+// Whole experts, as RapidMoE arbitrates them
+
+def ArbitrateOp : KernelOp<"arbitrate", "Arbitrate", "Divides routes into critical and other"> {
+  let description = [{
+    `share` and `prefill_share` are the parts of the routes that the cost model expects to be critical.
+  }];
+  let arguments = (ins Routes:$routes, RuleAttr:$rule, NumberAttr:$threshold, NumberAttr:$share,
+                       OptionalAttr<NumberAttr>:$prefill_share);
+  let results = (outs CriticalRoutes:$critical, OtherRoutes:$others);
+  let assemblyFormat = [{
+    $routes `by` custom<Keyword>($rule) `threshold` custom<Number>($threshold)
+    `share` custom<Number>($share) (`prefill_share` custom<Number>($prefill_share)^)? attr-dict
+  }];
+}
+
+def BaseGateUpOp : KernelOp<"base_gate_up", "BaseGateUp",
+                            "The base of gate and up, for the critical experts"> {
+  let arguments = (ins Rotated:$q, CriticalRoutes:$routes, Weight:$scales, Weight:$gate_up);
+  let results = (outs CriticalProducts:$au);
+  let assemblyFormat = "$q `,` $routes `,` $scales `,` $gate_up attr-dict `:` type($q)";
+}
+
+def CriticalExpertsOp : KernelOp<"critical_experts", "CriticalExperts",
+                                 "Adds the residual of gate and up, and runs the wide down"> {
+  let arguments = (ins Rotated:$q, CriticalRoutes:$routes, CriticalProducts:$au, Weight:$scales,
+                       Weight:$gate_up, Weight:$down);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $q `,` $routes `,` $au `,` $scales `,` $gate_up `,` $down attr-dict `:` type($q) `->` type($y)
+  }];
+}
+
+def BaseExpertsOp : KernelOp<"base_experts", "BaseExperts", "The other experts, by their base"> {
+  let arguments = (ins Rotated:$q, OtherRoutes:$routes, Weight:$scales, Weight:$gate_up,
+                       Weight:$down);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $q `,` $routes `,` $scales `,` $gate_up `,` $down attr-dict `:` type($q) `->` type($y)
+  }];
+}

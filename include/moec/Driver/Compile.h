@@ -11,6 +11,8 @@ namespace moec {
 
 inline constexpr const char *kExact = "exact";
 inline constexpr const char *kBalanced = "balanced";
+inline constexpr const char *kSplit = "split", *kPaper = "paper";
+inline constexpr const char *kToken = "token", *kAverage = "average";
 
 /// `exact`, and then the presets.
 std::vector<std::string> qualities();
@@ -30,6 +32,11 @@ struct CompileOptions {
 
   std::optional<std::string> quality;
   std::optional<double> criticalShare;
+  /// kSplit or kPaper. The next three are for kPaper: a static r, kToken or kAverage, and a width.
+  std::optional<std::string> strategy;
+  std::optional<unsigned> criticalExperts;
+  std::optional<std::string> batchRule;
+  std::optional<double> downBits;
   /// Widths in place of the preset's; see SplitOptions.
   std::optional<double> baseBits, residualBits;
   std::optional<unsigned> denseBits, headBits;
@@ -39,8 +46,8 @@ struct CompileOptions {
 
   /// Whether an option is given that only a checkpoint's rounding can honour.
   bool steersRounding() const {
-    return criticalShare || baseBits || residualBits || denseBits || headBits ||
-           !calibrationText.empty();
+    return criticalShare || baseBits || residualBits || denseBits || headBits || downBits ||
+           batchRule || !calibrationText.empty();
   }
 };
 

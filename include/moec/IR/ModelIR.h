@@ -21,6 +21,9 @@ enum class Form : std::uint8_t {
   ExpertDown,
   ExpertResidual,
   ExpertPinned,
+  CriticalScales, ///< This and the next two are the host's weights of whole experts.
+  ResidualGateUp,
+  WideDown,
 };
 
 struct Weight {
@@ -30,7 +33,7 @@ struct Weight {
   std::vector<std::string> tensors;
   /// For ExpertPinned: how many neurons.
   size_t pinned = 0;
-  /// For Packed, Base, ExpertGateUp, ExpertDown and ExpertResidual: the width of its code.
+  /// The width of its code, if it has one of its own.
   unsigned bits = 0;
   /// In the weights file. The layout depends only on the model after `split`.
   moert::Bytes offset = 0, bytes = 0;
@@ -48,6 +51,10 @@ struct SplitOptions {
   size_t neuronsPerPinned = 256;
   /// Logits within this many nats of the largest are refined.
   double logitMargin = 10;
+  /// The paper's strategy: experts are critical as a whole, and down has a second copy, of a mean
+  /// width from 3 to 6, in place of a residual. Nothing is pinned, and the head is a dense matrix.
+  bool wholeExperts = false;
+  double downBits = 4.5;
 };
 
 struct Target {

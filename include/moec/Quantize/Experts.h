@@ -24,9 +24,12 @@ struct ObservedExperts {
 /// In the layouts of runtime/formats/SplitExperts.h.
 struct SplitWeights {
   moert::Pages scales, gateUp, down, residual, pinned;
+  /// Only for whole experts, whose `residual` is the panels of gate and up.
+  moert::Pages criticalScales, wideDown;
 };
 
+/// `wideBits` is 0 unless experts are to be critical as a whole.
 SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
-                          size_t pinnedCount);
+                          size_t pinnedCount, unsigned wideBits = 0);
 
 } // namespace moec

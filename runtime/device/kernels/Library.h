@@ -104,8 +104,9 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
   case Kernel::PinnedGlu:
     return calls.of<PinnedGluKernel>();
   case Kernel::SplitRoute:
-    return withCode<kMaxBaseBits>(launch.params.bits,
-                                  [&]<class C>(C) { return calls.of<SplitRouteKernel<C>>(); });
+    return withCode<kMaxBaseBits>(launch.params.bits, [&]<class C>(C) {
+      return calls.of<GateUpKernel<C, SelectNeurons<C>>>();
+    });
   case Kernel::ResidualGlu:
     return withResidual(launch.params.bits, launch.params.residualBits, [&]<class C>(C) {
       return calls.of<ResidualGluKernel<C>, ResidualDownKernel<C>>();
@@ -113,6 +114,16 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
   case Kernel::BaseDown:
     return withCode<kMaxBaseBits>(launch.params.bits,
                                   [&]<class C>(C) { return calls.of<BaseDownKernel<C>>(); });
+  case Kernel::Arbitrate:
+    return calls.of<ArbitrateKernel>();
+  case Kernel::BaseGateUp:
+    return withCode<kMaxBaseBits>(
+        launch.params.bits, [&]<class C>(C) { return calls.of<GateUpKernel<C, StoreProducts>>(); });
+  case Kernel::BaseExperts:
+    return withCode<kMaxBaseBits>(launch.params.bits, [&]<class C>(C) {
+      return calls.of<GateUpKernel<C, StoreOutput>, BaseDownKernel<C, 5, 4, 6>>();
+    });
+  case Kernel::CriticalExperts:
   case Kernel::SplitExperts:
   case Kernel::RefinedExperts:
     break;

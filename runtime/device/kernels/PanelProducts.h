@@ -76,9 +76,23 @@ struct PackedLinearKernel : TaskKernel {
   }
 };
 
-/// A part is a strip of one route's neurons. Half of the warps take gate, and half take up.
-template <class Code>
-struct SplitRouteKernel : TaskKernel {
+/// The base's products for one neuron of a route; zeros if the route is absent.
+struct BaseNeuron {
+  size_t slot;
+  unsigned index;
+  float a = 0, u = 0, gateScale = 0, upScale = 0, reach = 0;
+
+  /// In an operand of [top][a, u][N].
+  MOE_DEVICE void storeProducts(const Launch &launch, size_t operand) const {
+    rowOf<float>(launch, operand, 2 * slot, launch.split().neurons)[index] = a;
+    rowOf<float>(launch, operand, 2 * slot + 1, launch.split().neurons)[index] = u;
+  }
+};
+
+/// A part is a strip of one route's neurons. Half of the warps take gate, and half take up. The
+/// first warp then calls `Finish::run(launch, neuron)`.
+template <class Code, class Finish>
+struct GateUpKernel : TaskKernel {
   static constexpr unsigned kRowWarps = kWarps / 2;
   using Shared = WarpShares<int, Strip::kOutputs>;
 
@@ -93,6 +107,12 @@ struct SplitRouteKernel : TaskKernel {
     const size_t slot = row * launch.params.top + part / strips;
     const Route route = launch.operand<Route>(1)[slot];
     const RotatedRow q(launch, 0, row);
+    BaseNeuron neuron{slot, strip.output()};
+    if (route.expert == Route::kAbsent) {
+      if (warpIndex() == 0)
+        Finish::run(launch, neuron);
+      return;
+    }
 
     const NeuronRow which = warpIndex() < kRowWarps ? GateRow : UpRow;
     const InputOctet *const inputs[] = {q.octets()};
@@ -104,30 +124,54 @@ struct SplitRouteKernel : TaskKernel {
     if (warpIndex() != 0)
       return;
 
-    const unsigned neuron = strip.output();
-    const float *scales = launch.operand<float>(2) + neuron;
-    const float gateScale = scales[layout.scaleIndex(route.expert, GateRow)];
-    const float upScale = scales[layout.scaleIndex(route.expert, UpRow)];
-    const float reach = route.gate * scales[layout.scaleIndex(route.expert, DownRow)];
-    const float a = gateScale * q.product<Code>(dots.total(member(), 0, kRowWarps));
-    const float u = upScale * q.product<Code>(dots.total(member(), kRowWarps, kRowWarps));
+    const float *scales = launch.operand<float>(2) + neuron.index;
+    neuron.gateScale = scales[layout.scaleIndex(route.expert, GateRow)];
+    neuron.upScale = scales[layout.scaleIndex(route.expert, UpRow)];
+    neuron.reach = route.gate * scales[layout.scaleIndex(route.expert, DownRow)];
+    neuron.a = neuron.gateScale * q.product<Code>(dots.total(member(), 0, kRowWarps));
+    neuron.u = neuron.upScale * q.product<Code>(dots.total(member(), kRowWarps, kRowWarps));
+    Finish::run(launch, neuron);
+  }
+};
+
+/// Ends SplitRoute.
+template <class Code>
+struct SelectNeurons {
+  static MOE_DEVICE void run(const Launch &launch, const BaseNeuron &neuron) {
+    const auto [slot, index, a, u, gateScale, upScale, reach] = neuron;
+    const size_t neurons = launch.split().neurons;
+    const RotatedRow q(launch, 0, slot / launch.params.top);
     const float s = sigmoid(a);
     const bool critical = neuronScore(a, u, s, reach, gateScale, upScale, q.trailer().energy,
                                       Code::kLevelsPerRms) > launch.params.threshold;
-    rowOf<float>(launch, 4, 2 * slot, layout.neurons)[neuron] = a;
-    rowOf<float>(launch, 4, 2 * slot + 1, layout.neurons)[neuron] = u;
-    rowOf<float>(launch, 6, slot, layout.neurons)[neuron] =
-        critical ? 0 : neuronOutput(a, u, s, reach);
+    neuron.storeProducts(launch, 4);
+    rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : neuronOutput(a, u, s, reach);
 
     // A slice has eight neurons in a row, so each byte of the critical bits has one writer.
     const std::uint32_t votes = ballot(critical);
     if (column() == 0)
-      rowOf<std::uint8_t>(launch, 5, slot, layout.neurons / 8)[neuron / 8] = votes >> member();
+      rowOf<std::uint8_t>(launch, 5, slot, neurons / 8)[index / 8] = votes >> member();
+  }
+};
+
+/// Ends BaseGateUp.
+struct StoreProducts {
+  static MOE_DEVICE void run(const Launch &launch, const BaseNeuron &neuron) {
+    neuron.storeProducts(launch, 4);
+  }
+};
+
+/// Ends the first half of BaseExperts, with h in its workspace.
+struct StoreOutput {
+  static MOE_DEVICE void run(const Launch &launch, const BaseNeuron &neuron) {
+    rowOf<float>(launch, 5, neuron.slot, launch.split().neurons)[neuron.index] =
+        neuronOutput(neuron.a, neuron.u, sigmoid(neuron.a), neuron.reach);
   }
 };
 
 /// A part is a strip of outputs. A warp takes a route, and rounds its h a segment at a time.
-template <class Code>
+/// The numbers say which operands h, down and y are.
+template <class Code, size_t kH = 0, size_t kDown = 2, size_t kY = 3>
 struct BaseDownKernel : TaskKernel {
   static constexpr unsigned kSegmentNeurons = 1024;
 
@@ -149,10 +193,11 @@ struct BaseDownKernel : TaskKernel {
     float y = 0;
     for (unsigned route = warpIndex(); route < launch.params.top; route += kWarps) {
       const size_t slot = row * launch.params.top + route;
-      const float *h = rowOf<float>(launch, 0, slot, layout.neurons);
-      const std::byte *panel =
-          launch.operands[2] +
-          layout.downOffset(launch.operand<Route>(1)[slot].expert, strip.panel);
+      const std::int32_t expert = launch.operand<Route>(1)[slot].expert;
+      if (expert == Route::kAbsent)
+        continue;
+      const float *h = rowOf<float>(launch, kH, slot, layout.neurons);
+      const std::byte *panel = launch.operands[kDown] + layout.downOffset(expert, strip.panel);
       const auto rounding = Int8Rounding::of(h, layout.neurons);
       int sums[1][kSlices] = {}, inputSum = 0;
       for (unsigned first = 0; first < layout.neurons; first += kSegmentNeurons) {
@@ -170,7 +215,7 @@ struct BaseDownKernel : TaskKernel {
     shared.y.mine(member()) = y;
     syncBlock();
     if (warpIndex() == 0)
-      rowOf<float>(launch, 3, row, layout.width)[strip.output()] = shared.y.total(member());
+      rowOf<float>(launch, kY, row, layout.width)[strip.output()] = shared.y.total(member());
   }
 };
 

@@ -1,11 +1,12 @@
-// Chooses a token's experts: a warp takes a row.
+// Chooses a token's experts, and those of them that are critical.
 #pragma once
 
 #include "runtime/device/kernels/Tasks.h"
-#include "runtime/formats/SplitExperts.h"
+#include "runtime/plan/Arbitrate.h"
 
 namespace moert::MOE_GPU {
 
+/// A warp takes a row.
 struct RouteKernel : TaskKernel {
   static constexpr unsigned kThreads = kWarpThreads;
 
@@ -39,6 +40,16 @@ struct RouteKernel : TaskKernel {
     }
     for (unsigned route = member(); route < top; route += kWarpThreads)
       routes[route].gate /= total;
+  }
+};
+
+/// A thread takes one rank of a tile of rows, so that a batch's mean is summed once a tile.
+struct ArbitrateKernel : TaskKernel {
+  static constexpr unsigned kThreads = kWarpThreads, kTileRows = 16;
+
+  static MOE_DEVICE void run(const Launch &launch, size_t firstRow, unsigned, Shared &) {
+    for (unsigned rank = member(); rank < launch.params.top; rank += kWarpThreads)
+      arbitrateRank(launch, rank, firstRow, least(firstRow + kTileRows, launch.rowCount()));
   }
 };
 

@@ -59,7 +59,8 @@ void Replay::step(const Launch &launch, const std::function<void()> &runOnCpu) {
       device->download(results[i], replayed.operands[i]);
     }
 
-  if (launch.kernel == Kernel::Copy || launch.kernel == Kernel::Append) {
+  if (launch.kernel == Kernel::Copy || launch.kernel == Kernel::Append ||
+      launch.kernel == Kernel::Arbitrate) {
     EXPECT_TRUE(std::ranges::equal(results.back(), onHost(operands.size() - 1)))
         << EnumNameKernel(launch.kernel) << " is not exact";
     return;
@@ -67,7 +68,10 @@ void Replay::step(const Launch &launch, const std::function<void()> &runOnCpu) {
   for (size_t row = 0; row < launch.rowCount(); ++row) {
     Row cpu, gpu;
     for (size_t i = 0; i < operands.size(); ++i)
-      if (const Bytes bytes = operands[i].bytes; operands[i].access == Access::Write) {
+      if (operands[i].access == Access::Write ||
+          (launch.kernel == Kernel::BaseExperts && writes(operands[i].access))) {
+        // The first half of that workspace is h.
+        const Bytes bytes = operands[i].bytes / (operands[i].access == Access::Write ? 1 : 2);
         cpu.push_back(onHost(i).subspan(row * bytes, bytes));
         gpu.push_back(std::span(results[i]).subspan(row * bytes, bytes));
       }
@@ -98,7 +102,7 @@ void Replay::compareRow(const Launch &launch, const Row &cpu, const Row &gpu) {
                  as<std::uint8_t>(gpu[1])[n / 8] >> n % 8 & 1))
         h[n] = expected[n];
     compareFloats(kernel, expected, h);
-  } else if (kernel == Kernel::ResidualGlu) {
+  } else if (kernel == Kernel::ResidualGlu || kernel == Kernel::BaseExperts) {
     const size_t neurons = as<float>(cpu[0]).size() / launch.params.top, tiesBefore = ties;
     for (size_t first = 0; first < launch.params.top * neurons; first += neurons) {
       const std::vector<int> expected = roundedToInt8(as<float>(cpu[0]).subspan(first, neurons));

@@ -43,8 +43,8 @@ const std::vector<Case> &casesOf(Kernel kernel) {
   static std::map<Kernel, std::vector<Case>> made;
   const auto [entry, isNew] = made.try_emplace(kernel);
   if (isNew)
-    for (const auto add :
-         {addRowCases, addAttentionCases, addPlainCases, addPackedCases, addSplitCases})
+    for (const auto add : {addRowCases, addAttentionCases, addPlainCases, addPackedCases,
+                           addSplitCases, addWholeCases})
       add(entry->second, kernel);
   return entry->second;
 }

@@ -38,6 +38,7 @@ void addAttentionCases(std::vector<Case> &cases, Kernel kernel);
 void addPlainCases(std::vector<Case> &cases, Kernel kernel);
 void addPackedCases(std::vector<Case> &cases, Kernel kernel);
 void addSplitCases(std::vector<Case> &cases, Kernel kernel);
+void addWholeCases(std::vector<Case> &cases, Kernel kernel);
 
 /// Made on first use.
 const std::vector<Case> &casesOf(Kernel kernel);

@@ -70,6 +70,8 @@ TEST_P(Conformance, MatchesFp64) {
 TEST_P(Conformance, GivesARowTheSameBitsAloneAndInABatch) {
   for (const Case &test : cases())
     for (const Phase phase : kPhases) {
+      if (test.params.rule == Rule::Average) // It is meant to depend on the batch.
+        continue;
       const std::vector<Operand> operands = signature(test.kernel, test.params);
       const size_t rows = test.rows.size();
       const Operands together = backend->run(test, allRows(test, phase));
@@ -141,6 +143,10 @@ TEST(Tolerances, NoticeOneWrongBitOfOneCode) {
                                      {Kernel::RefineLogits, 2, lastRow},
                                      {Kernel::SplitRoute, 3, 0},
                                      {Kernel::BaseDown, 2, 0},
+                                     {Kernel::BaseGateUp, 3, 0},
+                                     {Kernel::BaseExperts, 4, 0},
+                                     {Kernel::CriticalExperts, 4, 0},
+                                     {Kernel::CriticalExperts, 5, 0},
                                      {Kernel::ResidualGlu, 5, 0},
                                      {Kernel::ResidualGlu, 5, downRow},
                                      {Kernel::SplitExperts, 5, downRow},

@@ -1,7 +1,6 @@
 // Cases for experts that are split into a base and a residual.
 #include "test/runtime/kernels/Case.h"
-#include "test/runtime/kernels/CodedMatrix.h"
-#include "test/runtime/kernels/Reference.h"
+#include "test/runtime/kernels/CodedExpert.h"
 
 #include <algorithm>
 #include <limits>
@@ -9,28 +8,17 @@
 namespace moert::test {
 namespace {
 
-struct Codes {
-  Codes(decltype(CodedMatrix::packed) make, int bits, Random &random, const SplitLayout &layout)
-      : gate(make(bits, random, layout.neurons, layout.width)),
-        up(make(bits, random, layout.neurons, layout.width)),
-        down(make(bits, random, layout.width, layout.neurons)) {}
-
-  CodedMatrix gate, up, down;
-};
-
 struct Expert {
   Expert(Random &random, const SplitLayout &layout, size_t neurons)
-      : base(CodedMatrix::packed, layout.bits, random, layout),
-        residual(CodedMatrix::residual, layout.residualBits, random, layout),
-        scales{randomScales(random, neurons, layout.width),
-               randomScales(random, neurons, layout.width),
-               randomScales(random, neurons, neurons)} {
+      : base(CodedMatrix::packed, layout.bits, layout.bits, random, layout),
+        residual(CodedMatrix::residual, layout.residualBits, layout.residualBits, random, layout),
+        scales(randomExpertScales(random, layout, neurons)) {
     const size_t pinned = random.below(neurons);
     for (Vector &row : scales)
       row[pinned] = 0;
   }
 
-  Codes base, residual;
+  CodedExpert base, residual;
   Table scales; ///< [NeuronRow][neuron]
 };
 
@@ -68,18 +56,6 @@ struct Neurons {
   const Expert *expert;
   Vector a, u, rough, refined, scores;
 };
-
-/// Adds h, rounded to int8, through `levels`. Where h could round either way, so can the sum.
-void addDown(Expected &y, const Table &levels, const Vector &h) {
-  const Int8Row rounded(h);
-  const Expected sum = nearly(product(levels, rounded.values()));
-  addScaled(y.values, 1, sum.values);
-  addScaled(y.slack, 1, sum.slack);
-  for (size_t n = 0; n < h.size(); ++n)
-    if (rounded.isTie(n))
-      for (size_t i = 0; i < levels.size(); ++i)
-        y.slack[i] += rounded.step * std::abs(levels[i][n]);
-}
 
 /// Random weights and inputs of a layer, and the cases of each kernel on them.
 class Layer {
@@ -184,18 +160,11 @@ private:
   }
 
   void pack() {
-    gateUp.resize(layout.gateUpOffset(experts.size()));
-    down.resize(layout.downOffset(experts.size()));
     residual.resize(layout.residualOffset(experts.size()));
     for (size_t e = 0; e < experts.size(); ++e) {
       const Expert &expert = experts[e];
       std::ranges::copy(encode(expert.scales), std::back_inserter(scales));
-      for (size_t chunk = 0; chunk < layout.chunks(); ++chunk) {
-        expert.base.gate.writePanel(chunk, &gateUp[layout.gateUpOffset(e, chunk, GateRow)]);
-        expert.base.up.writePanel(chunk, &gateUp[layout.gateUpOffset(e, chunk, UpRow)]);
-      }
-      for (size_t panel = 0; panel < layout.width / kPanelOutputs; ++panel)
-        expert.base.down.writePanel(panel, &down[layout.downOffset(e, panel)]);
+      expert.base.appendPanels(gateUp, down);
       for (size_t n = 0; n < layout.neurons; ++n) {
         expert.residual.gate.writeDottedRow(n, &residual[layout.residualOffset(e, n, GateRow)]);
         expert.residual.up.writeDottedRow(n, &residual[layout.residualOffset(e, n, UpRow)]);

@@ -1,0 +1,16 @@
+// What --strategy and its options mean for the widths and the arbitration of a model.
+#pragma once
+
+#include "moec/Calibrate/Presets.h"
+#include "moec/Driver/Compile.h"
+
+namespace moec {
+
+/// The preset of --quality, with the widths of --strategy. Throws if an option does not suit that.
+Preset presetFor(const CompileOptions &options);
+
+/// Gives a model the rule of --critical-experts or --batch-rule, if there is one. Throws if the
+/// model is not of that --strategy.
+void applyStrategy(ModelIR &model, const CompileOptions &options);
+
+} // namespace moec

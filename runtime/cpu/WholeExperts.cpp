@@ -1,0 +1,220 @@
+// Experts that are critical, or not, as a whole. All their weights are panels, which are read once
+// for all the rows of an expert.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/WholeExperts.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/Activation-inl.h"
+#include "runtime/cpu/ExpertGroups.h"
+#include "runtime/cpu/Tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace moert::cpu::HWY_NAMESPACE {
+namespace {
+
+/// With fewer rows, unpacking a panel for each is quicker than making a tile of it.
+constexpr size_t kMinTileRows = 3;
+
+struct Panels {
+  const std::uint8_t *codes;
+  SplitLayout layout;
+};
+
+/// The routes of a step that are not absent. Products are integers and experts are added in rising
+/// order, so no bit depends on how rows are grouped.
+class PresentRoutes {
+public:
+  PresentRoutes(const Launch &launch, Worker &worker)
+      : launch(launch), worker(worker), shape(launch.split()), top(launch.params.top),
+        routes(launch.operand<Route>(1)), groups(launch, routes, worker),
+        active(worker.scratch<std::uint32_t>(launch.params.experts)),
+        tile(worker.scratch<std::uint8_t>(std::max(shape.width, shape.neurons) * kPanelOutputs)) {
+    for (std::uint32_t expert = 0; expert < launch.params.experts; ++expert)
+      if (!groups.of(expert).empty())
+        active[activeCount++] = expert;
+  }
+
+  Panels panels(size_t operand, unsigned bits) const {
+    return {launch.operand<std::uint8_t>(operand),
+            {shape.neurons, shape.width, static_cast<int>(bits)}};
+  }
+
+  /// Writes a and u of each route.
+  void products(const float *scales, const Panels &gateUp, float *au) {
+    clearAbsent(au, 2 * shape.neurons);
+    forProducts(scales, gateUp,
+                [&](size_t route, size_t first, NeuronRow row, const float *y) HWY_ATTR {
+                  std::copy_n(y, kChunkNeurons, au + (2 * route + row) * shape.neurons + first);
+                });
+  }
+
+  /// Adds the products of `gateUp` to `au`, if there is one, and takes them through `down`.
+  void glu(const float *au, const float *scales, const Panels &gateUp, const Panels &down,
+           float *workspace, float *y) {
+    float *h = workspace;
+    clearAbsent(h, shape.neurons);
+    forProducts(scales, gateUp, [&](size_t route, size_t first, NeuronRow row, float *x) HWY_ATTR {
+      for (size_t n = 0; au && n < kChunkNeurons; ++n)
+        x[n] += au[(2 * route + row) * shape.neurons + first + n];
+      float *a = h + route * shape.neurons + first;
+      if (row == GateRow)
+        std::copy_n(x, kChunkNeurons, a);
+      else
+        activate(a, x, routes[route].gate,
+                 scales + shape.scaleIndex(routes[route].expert, DownRow) + first);
+    });
+    worker.barrier();
+    rounded = reinterpret_cast<std::int8_t *>(h + launch.rowCount() * top * shape.neurons);
+    for (auto [i, end] = worker.share(groups.size()); i < end; ++i)
+      roundToInt8(h + groups.all()[i] * shape.neurons, shape.neurons, roundedAt(groups.all()[i]));
+    worker.barrier();
+    throughDown(down, y);
+  }
+
+  void countAsCritical() const {
+    if (worker.seat != 0)
+      return;
+    worker.counts.activeNeurons += launch.rowCount() * top * launch.params.neurons;
+    worker.counts.criticalNeurons += groups.size() * launch.params.neurons;
+  }
+
+private:
+  std::int8_t *roundedAt(size_t route) const {
+    return rounded + route * (shape.neurons + sizeof(Int8Trailer));
+  }
+
+  void clearAbsent(float *values, size_t perRoute) const {
+    for (auto [route, end] = worker.share(launch.rowCount() * top); route < end; ++route)
+      if (routes[route].expert == Route::kAbsent)
+        std::fill_n(values + route * perRoute, perRoute, 0.0F);
+  }
+
+  /// One row's items are even, and a thread streams its share. With more, experts differ in rows.
+  template <class Body>
+  void divide(size_t items, const Body &body) {
+    if (launch.rowCount() > 1)
+      worker.forEach(items, body);
+    else
+      for (auto [item, end] = worker.share(items); item < end; ++item)
+        body(item);
+  }
+
+  /// As multiplyTile, from a panel's codes. `next` is likely to be read next.
+  template <class Input, class Use>
+  void multiply(int bits, const std::uint8_t *panel, const std::uint8_t *next, size_t rows,
+                const Input &input, const Use &use) {
+    if (rows >= kMinTileRows) {
+      Lines none;
+      unpackTile<kMaxWideBits>(bits, panel, input(0).size, tile, none);
+      multiplyTile(tile, rows, none, input, use);
+      return;
+    }
+    for (size_t i = 0; i < rows; ++i) {
+      std::int32_t dots[1][kPanelOutputs];
+      dotPanel<kMaxWideBits, 1>(bits, panel, next, {input(i)}, dots);
+      use(i, dots[0]);
+    }
+  }
+
+  /// Calls `use(route, first neuron, row, products)` for each chunk, for gate and then for up.
+  template <class Use>
+  void forProducts(const float *scales, const Panels &gateUp, const Use &use) {
+    const size_t chunks = shape.chunks(), items = activeCount * chunks;
+    const int bits = gateUp.layout.bits, twiceCentre = twiceCentreOf(bits);
+    const auto panel = [&](size_t item, NeuronRow row) {
+      return gateUp.codes + gateUp.layout.gateUpOffset(active[item / chunks], item % chunks, row);
+    };
+    divide(items, [&](size_t item) HWY_ATTR {
+      const size_t expert = active[item / chunks], first = item % chunks * kChunkNeurons;
+      const auto group = groups.of(expert);
+      const auto input = [&](size_t i) HWY_ATTR { return rotatedRow(launch, group[i] / top); };
+      for (const NeuronRow row : {GateRow, UpRow}) {
+        const float *rowScales = scales + shape.scaleIndex(expert, row) + first;
+        prefetchBytes(rowScales, kChunkNeurons * sizeof(float));
+        multiply(bits, panel(item, row),
+                 row == GateRow ? panel(item, UpRow)
+                                : panel(std::min(item + 1, items - 1), GateRow),
+                 group.size(), input, [&](size_t i, const std::int32_t *dots) HWY_ATTR {
+                   float y[kChunkNeurons];
+                   scalePanel(dots, input(i).trailer(), twiceCentre, rowScales, y);
+                   use(group[i], first, row, y);
+                 });
+      }
+    });
+  }
+
+  /// An item is a panel of outputs. Rows are divided too only where threads would be idle.
+  void throughDown(const Panels &down, float *y) {
+    const size_t panelCount = shape.width / kPanelOutputs;
+    const size_t parts =
+        std::min<size_t>(divideUp(worker.team->size(), panelCount), launch.rowCount());
+    const int twiceCentre = twiceCentreOf(down.layout.bits);
+    auto *sums = worker.scratch<float>(launch.rowCount() * kPanelOutputs);
+    divide(panelCount * parts, [&](size_t item) HWY_ATTR {
+      const size_t panel = item / parts;
+      const Range rows = pieceOf(launch.rowCount(), item % parts, parts);
+      std::fill(sums + rows.begin * kPanelOutputs, sums + rows.end * kPanelOutputs, 0.0F);
+      const auto codes = [&](size_t turn) {
+        return down.codes +
+               down.layout.downOffset(active[turn % activeCount], panel + turn / activeCount);
+      };
+      for (size_t turn = 0; turn < activeCount; ++turn) {
+        const auto group = groups.of(active[turn], {rows.begin * top, rows.end * top});
+        const auto input = [&](size_t i) { return Int8Row{roundedAt(group[i]), shape.neurons}; };
+        multiply(down.layout.bits, codes(turn), codes(turn + 1), group.size(), input,
+                 [&](size_t i, const std::int32_t *dots) HWY_ATTR {
+                   addCentred(dots, kPanelOutputs, input(i).trailer(), twiceCentre,
+                              sums + group[i] / top * kPanelOutputs);
+                 });
+      }
+      for (size_t row = rows.begin; row < rows.end; ++row)
+        std::copy_n(sums + row * kPanelOutputs, kPanelOutputs,
+                    y + row * shape.width + panel * kPanelOutputs);
+    });
+  }
+
+  const Launch &launch;
+  Worker &worker;
+  SplitLayout shape;
+  size_t top;
+  const Route *routes;
+  ExpertGroups groups;
+  /// The experts that have a route, in rising order.
+  std::uint32_t *active;
+  size_t activeCount = 0;
+  std::uint8_t *tile;
+  std::int8_t *rounded = nullptr;
+};
+
+void baseGateUp(const Launch &launch, Worker &worker) {
+  PresentRoutes routes(launch, worker);
+  routes.products(launch.operand<float>(2), routes.panels(3, launch.params.bits),
+                  launch.operand<float>(4));
+}
+
+void baseExperts(const Launch &launch, Worker &worker) {
+  PresentRoutes routes(launch, worker);
+  routes.glu(nullptr, launch.operand<float>(2), routes.panels(3, launch.params.bits),
+             routes.panels(4, launch.params.bits), launch.operand<float>(5),
+             launch.operand<float>(6));
+}
+
+void criticalExperts(const Launch &launch, Worker &worker) {
+  PresentRoutes routes(launch, worker);
+  routes.countAsCritical();
+  routes.glu(launch.operand<float>(2), launch.operand<float>(3),
+             routes.panels(4, launch.params.residualBits), routes.panels(5, launch.params.bits),
+             launch.operand<float>(6), launch.operand<float>(7));
+}
+
+} // namespace
+} // namespace moert::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace moert::cpu {
+MOE_EXPORT_KERNEL(baseGateUp)
+MOE_EXPORT_KERNEL(baseExperts)
+MOE_EXPORT_KERNEL(criticalExperts)
+} // namespace moert::cpu
+#endif

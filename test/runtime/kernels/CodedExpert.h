@@ -1,0 +1,55 @@
+// An expert's three matrices in random codes, and what down makes of its neurons' outputs.
+#pragma once
+
+#include "test/runtime/kernels/CodedMatrix.h"
+#include "test/runtime/kernels/Reference.h"
+
+namespace moert::test {
+
+struct CodedExpert {
+  CodedExpert(decltype(CodedMatrix::packed) make, int bits, int downBits, Random &random,
+              const SplitLayout &layout)
+      : gate(make(bits, random, layout.neurons, layout.width)),
+        up(make(bits, random, layout.neurons, layout.width)),
+        down(make(downBits, random, layout.width, layout.neurons)) {}
+
+  /// As the next expert of two weights.
+  void appendPanels(Blob &gateUpPanels, Blob &downPanels) const {
+    const SplitLayout first(gate.codes.size(), down.codes.size(), gate.bits);
+    const SplitLayout second(gate.codes.size(), down.codes.size(), down.bits);
+    const auto extended = [](Blob &blob, size_t bytes) {
+      blob.resize(blob.size() + bytes);
+      return &blob[blob.size() - bytes];
+    };
+    std::uint8_t *to = extended(gateUpPanels, first.gateUpOffset(1));
+    for (size_t chunk = 0; chunk < first.chunks(); ++chunk) {
+      gate.writePanel(chunk, to + first.gateUpOffset(0, chunk, GateRow));
+      up.writePanel(chunk, to + first.gateUpOffset(0, chunk, UpRow));
+    }
+    to = extended(downPanels, second.downOffset(1));
+    for (size_t panel = 0; panel < second.width / kPanelOutputs; ++panel)
+      down.writePanel(panel, to + second.downOffset(0, panel));
+  }
+
+  CodedMatrix gate, up, down;
+};
+
+/// [NeuronRow][neuron]
+inline Table randomExpertScales(Random &random, const SplitLayout &layout, size_t neurons) {
+  return {randomScales(random, neurons, layout.width), randomScales(random, neurons, layout.width),
+          randomScales(random, neurons, neurons)};
+}
+
+/// Adds h, rounded to int8, through `levels`. Where h could round either way, so can the sum.
+inline void addDown(Expected &y, const Table &levels, const Vector &h) {
+  const Int8Row rounded(h);
+  const Expected sum = nearly(product(levels, rounded.values()));
+  addScaled(y.values, 1, sum.values);
+  addScaled(y.slack, 1, sum.slack);
+  for (size_t n = 0; n < h.size(); ++n)
+    if (rounded.isTie(n))
+      for (size_t i = 0; i < levels.size(); ++i)
+        y.slack[i] += rounded.step * std::abs(levels[i][n]);
+}
+
+} // namespace moert::test
