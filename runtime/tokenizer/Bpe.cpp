@@ -1,40 +1,16 @@
-// Reading a byte-level vocabulary, and merging with a heap over a linked list.
+// Reading a vocabulary, and merging with a heap over a linked list.
 #include "runtime/tokenizer/Bpe.h"
 
+#include "runtime/tokenizer/ByteSpelling.h"
 #include "runtime/tokenizer/Steps.h"
 #include "runtime/tokenizer/Utf8.h"
 
 #include <limits>
+#include <memory_resource>
 #include <queue>
 
 namespace moert {
 namespace {
-
-/// Vocabularies spell a printable byte as that code point, and the 68 others as U+0100 onwards.
-constexpr auto kByteOfLetter = [] {
-  std::array<std::optional<char>, 256 + 68> bytes;
-  size_t next = 256;
-  for (size_t byte = 0; byte < 256; ++byte) {
-    const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    bytes[printable ? byte : next++] = static_cast<char>(byte);
-  }
-  return bytes;
-}();
-
-/// None if it has other letters, as an added token that is listed in the vocabulary may.
-std::optional<std::string> unspell(std::string_view spelling) {
-  std::string bytes;
-  while (!spelling.empty()) {
-    const Character letter = firstCharacter(spelling);
-    const std::optional<char> byte =
-        letter.codePoint < kByteOfLetter.size() ? kByteOfLetter[letter.codePoint] : std::nullopt;
-    if (!byte)
-      return std::nullopt;
-    bytes += *byte;
-    spelling.remove_prefix(letter.length);
-  }
-  return bytes;
-}
 
 /// A merge is written as ["a", "b"], or in older files as "a b".
 std::pair<std::string_view, std::string_view> sidesOf(const nlohmann::json &merge) {
@@ -49,6 +25,10 @@ std::pair<std::string_view, std::string_view> sidesOf(const nlohmann::json &merg
 
 std::uint64_t pairKey(Token left, Token right) { return std::uint64_t{left} << 32 | right; }
 
+size_t seamKey(char left, char right) {
+  return 256 * static_cast<std::uint8_t>(left) + static_cast<std::uint8_t>(right);
+}
+
 constexpr size_t kNoSymbol = std::numeric_limits<size_t>::max();
 
 /// One that has been merged into its left neighbour has no next.
@@ -59,33 +39,47 @@ struct Symbol {
 
 } // namespace
 
-Bpe::Bpe(const nlohmann::json &description)
-    : ignoreMerges(description.value("ignore_merges", false)) {
+Bpe::Bpe(const nlohmann::json &description, bool byteLevel)
+    : byteLevel(byteLevel), ignoreMerges(description.value("ignore_merges", false)),
+      fuseUnknown(description.value("fuse_unk", false)) {
   if (description.value("type", "BPE") != "BPE")
     throw unsupported("the model", description.at("type"));
-  for (const char *key :
-       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"})
+  for (const char *key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"})
     requireUnset(description, key);
-  readVocabulary(description.at("vocab"));
-  readMerges(description.at("merges"));
-  if (std::ranges::count(tokenByByte, std::optional<Token>()) > 0)
-    requireUnset(description, "unk_token");
-}
 
-void Bpe::readVocabulary(const nlohmann::json &vocabulary) {
-  bytesByToken.reserve(vocabulary.size());
-  tokenByBytes.reserve(vocabulary.size());
-  for (const auto &[spelling, id] : vocabulary.get_ref<const nlohmann::json::object_t &>()) {
-    std::optional<std::string> bytes = unspell(spelling);
-    if (!bytes)
-      continue;
-    const auto [entry, isNew] = bytesByToken.emplace(id.get<Token>(), std::move(*bytes));
-    if (!isNew)
-      throw Error("lists token {} twice; download it again", entry->first);
-    tokenByBytes.emplace(entry->second, entry->first);
+  const auto &vocabulary = description.at("vocab").get_ref<const nlohmann::json::object_t &>();
+  tokenByText.reserve(vocabulary.size());
+  for (const auto &[spelling, id] : vocabulary)
+    if (std::optional<std::string> text = textOf(spelling))
+      tokenByText.emplace(std::move(*text), id.get<Token>());
+  readMerges(description.at("merges"));
+
+  if (!byteLevel) {
+    readFallbacks(description);
+    return;
   }
   for (size_t byte = 0; byte < tokenByByte.size(); ++byte)
     tokenByByte[byte] = find(std::string(1, static_cast<char>(byte)));
+  if (std::ranges::count(tokenByByte, std::optional<Token>()) > 0)
+    for (const char *key : {"unk_token", "byte_fallback"})
+      requireUnset(description, key);
+}
+
+std::optional<std::string> Bpe::textOf(std::string_view spelling) const {
+  return byteLevel ? unspell(spelling) : std::string(spelling);
+}
+
+void Bpe::readFallbacks(const nlohmann::json &description) {
+  if (description.value("byte_fallback", false))
+    for (size_t byte = 0; byte < tokenByByte.size(); ++byte)
+      tokenByByte[byte] = find(fmt::format("<0x{:02X}>", byte));
+  const nlohmann::json name = description.value("unk_token", nlohmann::json());
+  if (name.is_null())
+    return;
+  unknownText = name.get<std::string>();
+  unknown = find(unknownText);
+  if (!unknown || unknownText.empty())
+    throw Error("the unk_token {} is not in the vocabulary; download it again", name.dump());
 }
 
 void Bpe::readMerges(const nlohmann::json &list) {
@@ -93,23 +87,24 @@ void Bpe::readMerges(const nlohmann::json &list) {
   std::uint32_t rank = 0;
   for (const nlohmann::json &merge : list) {
     const auto [leftSpelling, rightSpelling] = sidesOf(merge);
-    const std::optional<std::string> left = unspell(leftSpelling);
-    const std::optional<std::string> right = unspell(rightSpelling);
-    if (!left || !right)
+    const std::string left = textOf(leftSpelling).value_or("");
+    const std::string right = textOf(rightSpelling).value_or("");
+    if (left.empty() || right.empty())
       throw unsupported("the merge", merge);
-    const auto tokenOf = [&](std::string_view bytes) {
-      if (const std::optional<Token> token = find(bytes))
+    const auto tokenOf = [&](std::string_view text) {
+      if (const std::optional<Token> token = find(text))
         return *token;
       throw Error("the merge {} is not of tokens in the vocabulary; download it again",
                   merge.dump());
     };
-    merges[pairKey(tokenOf(*left), tokenOf(*right))] = {rank++, tokenOf(*left + *right)};
+    merges[pairKey(tokenOf(left), tokenOf(right))] = {rank++, tokenOf(left + right)};
+    seams.set(seamKey(left.back(), right.front()));
   }
 }
 
-std::optional<Token> Bpe::find(std::string_view bytes) const {
-  const auto entry = tokenByBytes.find(bytes);
-  return entry == tokenByBytes.end() ? std::nullopt : std::optional(entry->second);
+std::optional<Token> Bpe::find(std::string_view text) const {
+  const auto entry = tokenByText.find(text);
+  return entry == tokenByText.end() ? std::nullopt : std::optional(entry->second);
 }
 
 const Bpe::Merge *Bpe::findMerge(Token left, Token right) const {
@@ -117,9 +112,39 @@ const Bpe::Merge *Bpe::findMerge(Token left, Token right) const {
   return entry == merges.end() ? nullptr : &entry->second;
 }
 
-std::string_view Bpe::bytesOf(Token token) const {
-  const auto entry = bytesByToken.find(token);
-  return entry == bytesByToken.end() ? std::string_view() : entry->second;
+template <class Sink>
+void Bpe::forEachLetter(std::string_view word, const Sink &sink) const {
+  const auto tokenOfByte = [&](char byte) { return tokenByByte[static_cast<std::uint8_t>(byte)]; };
+  // The `tokenizers` library drops what has no token, and so must this.
+  if (byteLevel) {
+    for (const char &byte : word)
+      if (const std::optional<Token> token = tokenOfByte(byte))
+        sink(*token, std::string_view(&byte, 1));
+    return;
+  }
+
+  // That library also holds an unknown token back until after any fallback tokens that follow it.
+  bool held = false;
+  const auto release = [&] {
+    if (std::exchange(held, false))
+      sink(*unknown, unknownText);
+  };
+  while (!word.empty()) {
+    const std::string_view letter = word.substr(0, firstCharacter(word).length);
+    word.remove_prefix(letter.size());
+    if (const std::optional<Token> token = find(letter)) {
+      release();
+      sink(*token, letter);
+    } else if (std::ranges::all_of(letter, &std::optional<Token>::has_value, tokenOfByte)) {
+      for (const char byte : letter)
+        sink(*tokenOfByte(byte), "<>"); // Only the ends of <0x..> matter.
+    } else if (unknown) {
+      if (!fuseUnknown)
+        release();
+      held = true;
+    }
+  }
+  release();
 }
 
 void Bpe::encode(std::string_view word, std::vector<Token> &tokens) const {
@@ -127,17 +152,30 @@ void Bpe::encode(std::string_view word, std::vector<Token> &tokens) const {
     tokens.push_back(*whole);
     return;
   }
+  size_t start = tokens.size();
+  char last = 0;
+  forEachLetter(word, [&](Token token, std::string_view text) {
+    if (!seams[seamKey(last, text.front())]) {
+      mergeFrom(start, tokens);
+      start = tokens.size();
+    }
+    tokens.push_back(token);
+    last = text.back();
+  });
+  mergeFrom(start, tokens);
+}
 
-  std::vector<Symbol> symbols;
-  symbols.reserve(word.size());
-  // The `tokenizers` library drops a byte that has no token, and so must this.
-  for (const char byte : word)
-    if (const std::optional<Token> token = tokenByByte[static_cast<std::uint8_t>(byte)])
-      symbols.push_back(
-          {*token, symbols.empty() ? kNoSymbol : symbols.size() - 1, symbols.size() + 1});
-  if (symbols.empty())
+void Bpe::mergeFrom(size_t start, std::vector<Token> &tokens) const {
+  const size_t count = tokens.size() - start;
+  if (count < 2)
     return;
+  std::array<std::byte, 4096> stack; // Enough for nearly every word.
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<Symbol> symbols(count, &memory);
+  for (size_t i = 0; i < count; ++i)
+    symbols[i] = {tokens[start + i], i == 0 ? kNoSymbol : i - 1, i + 1};
   symbols.back().next = kNoSymbol;
+  tokens.resize(start);
 
   const auto mergeAt = [&](size_t left) -> const Merge * {
     if (left == kNoSymbol || symbols[left].next == kNoSymbol)
@@ -145,7 +183,7 @@ void Bpe::encode(std::string_view word, std::vector<Token> &tokens) const {
     return findMerge(symbols[left].token, symbols[symbols[left].next].token);
   };
   using RankAndPlace = std::pair<std::uint32_t, size_t>;
-  std::priority_queue<RankAndPlace, std::vector<RankAndPlace>, std::greater<>> queue;
+  std::priority_queue<RankAndPlace, std::pmr::vector<RankAndPlace>, std::greater<>> queue(&memory);
   const auto offer = [&](size_t left) {
     if (const Merge *merge = mergeAt(left))
       queue.emplace(merge->rank, left);

@@ -2,35 +2,44 @@
 #pragma once
 
 #include "runtime/tokenizer/Pattern.h"
-
-#include <nlohmann/json_fwd.hpp>
+#include "runtime/tokenizer/Replacement.h"
 
 #include <optional>
 #include <span>
-#include <vector>
 
 namespace moert {
 
 class PreTokenizer {
 public:
-  /// From "pre_tokenizer": any number of Split and Digits steps, then ByteLevel.
+  /// From "pre_tokenizer": any number of Split, Digits and Metaspace steps, then perhaps ByteLevel.
   explicit PreTokenizer(const nlohmann::json &description);
 
-  /// False if the sink stopped it.
-  bool split(std::string_view text, const PieceSink &sink) const {
-    return split(steps, text, sink);
+  /// `first` says that no other text or token comes before. False if the sink stopped it.
+  bool split(std::string_view text, bool first, const PieceSink &sink) const {
+    return split(steps, text, first, sink);
   }
 
+  /// Whether the vocabulary is of bytes, and not of characters.
+  bool isByteLevel() const { return byteLevel; }
+
 private:
+  /// Does these in order.
   struct Step {
-    std::optional<Pattern> pattern;
-    bool prefixSpace = false;
+    std::optional<Replacement> replacement = std::nullopt;
+    /// Put before a piece that does not start with it.
+    std::string prefix = {};
+    bool prefixOnlyFirst = false;
+    std::optional<Pattern> pattern = std::nullopt;
+    Pattern::Kept kept = Pattern::Kept::All;
   };
 
-  static Step readStep(const nlohmann::json &step, bool last);
-  static bool split(std::span<const Step> steps, std::string_view text, const PieceSink &sink);
+  static Step readStep(const nlohmann::json &step);
+  static Step readMetaspace(const nlohmann::json &step);
+  static bool split(std::span<const Step> steps, std::string_view text, bool first,
+                    const PieceSink &sink);
 
   std::vector<Step> steps;
+  bool byteLevel = false;
 };
 
 } // namespace moert

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <filesystem>
 #include <vector>
 
 namespace moert {
@@ -23,7 +24,7 @@ inline std::vector<nlohmann::json> flatSteps(const nlohmann::json &step, const c
 }
 
 inline Error unsupported(std::string_view what, const nlohmann::json &value) {
-  return Error("{} {} is not supported; only byte-level BPE tokenizers are", what, value.dump());
+  return Error("{} {} is not supported; docs/tokenizers.md lists what is", what, value.dump());
 }
 
 /// Throws if a setting that would change the tokens is there and switched on.
@@ -32,6 +33,21 @@ inline void requireUnset(const nlohmann::json &step, const char *key) {
   const nlohmann::json value = step.value(key, nlohmann::json());
   if (std::find(unset.begin(), unset.end(), value) == unset.end())
     throw unsupported(fmt::format("the setting \"{}\":", key), value);
+}
+
+/// Parses the text of `file` for `use`, and names the file in any error.
+template <class Use>
+void withJson(const std::filesystem::path &file, const std::string &text, const Use &use) {
+  try {
+    use(nlohmann::json::parse(text));
+  } catch (const nlohmann::json::parse_error &error) {
+    throw Error("{}: is truncated or damaged near byte {}; copy or download it again",
+                file.string(), error.byte);
+  } catch (const nlohmann::json::exception &error) {
+    throw Error("{}: is no tokenizer ({}); copy or download it again", file.string(), error.what());
+  } catch (const Error &error) {
+    throw Error("{}: {}", file.string(), error.what());
+  }
 }
 
 } // namespace moert

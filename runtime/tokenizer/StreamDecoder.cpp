@@ -11,6 +11,10 @@ constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 } // namespace
 
 std::string_view StreamDecoder::push(std::string_view bytes) {
+  for (; spacesToStrip > 0 && bytes.starts_with(' '); --spacesToStrip)
+    bytes.remove_prefix(1);
+  if (!bytes.empty())
+    spacesToStrip = 0;
   held += bytes;
   ready.clear();
   std::string_view rest = held;

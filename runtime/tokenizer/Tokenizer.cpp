@@ -1,19 +1,28 @@
-// The pipeline of tokenizer.json: added tokens, words, merges, and the tokens around them.
+// The pipeline of tokenizer.json: added tokens, normal form, words, merges, and the tokens around.
 #include "runtime/tokenizer/Tokenizer.h"
 
 #include "runtime/system/Files.h"
 #include "runtime/tokenizer/AddedTokens.h"
 #include "runtime/tokenizer/Bpe.h"
+#include "runtime/tokenizer/Decoder.h"
+#include "runtime/tokenizer/Normalizer.h"
 #include "runtime/tokenizer/PreTokenizer.h"
-#include "runtime/tokenizer/Steps.h"
+#include "runtime/tokenizer/Tiktoken.h"
 #include "runtime/tokenizer/Utf8.h"
 
 namespace moert {
 namespace {
 
-std::vector<nlohmann::json> stepsOf(const nlohmann::json &file, const char *key,
-                                    const char *listKey) {
-  return flatSteps(file.value(key, nlohmann::json()), listKey);
+nlohmann::json partOf(const nlohmann::json &file, const char *key) {
+  return file.value(key, nlohmann::json());
+}
+
+std::string jsonOf(const std::filesystem::path &file) {
+  if (std::filesystem::exists(file))
+    return readFile(file);
+  if (std::filesystem::exists(file.parent_path() / kTiktokenFile))
+    return tiktokenAsJson(file.parent_path());
+  throw Error("{}: is missing; copy it from the model's checkpoint", file.string());
 }
 
 void checkUtf8(std::string_view text) {
@@ -30,15 +39,18 @@ void checkUtf8(std::string_view text) {
 
 struct Tokenizer::Pipeline {
   explicit Pipeline(const nlohmann::json &file)
-      : preTokenizer(file.at("pre_tokenizer")), bpe(file.at("model")) {
-    if (const auto steps = stepsOf(file, "normalizer", "normalizers"); !steps.empty())
-      throw unsupported("the normalizer", steps.front().at("type"));
-    for (const nlohmann::json &step : stepsOf(file, "decoder", "decoders"))
-      if (step.at("type") != "ByteLevel")
-        throw unsupported("the decoder", step.at("type"));
+      : normalizer(partOf(file, "normalizer")), preTokenizer(partOf(file, "pre_tokenizer")),
+        bpe(file.at("model"), preTokenizer.isByteLevel()),
+        decoder(partOf(file, "decoder"), preTokenizer.isByteLevel()) {
+    const auto &vocabulary =
+        file.at("model").at("vocab").get_ref<const nlohmann::json::object_t &>();
+    bytesByToken.reserve(vocabulary.size());
+    for (const auto &[spelling, id] : vocabulary)
+      if (!bytesByToken.emplace(id.get<Token>(), decoder.bytesOf(spelling, false)).second)
+        throw Error("lists token {} twice; download it again", id.dump());
     for (const nlohmann::json &token : file.value("added_tokens", nlohmann::json::array()))
       readAddedToken(token);
-    for (const nlohmann::json &step : stepsOf(file, "post_processor", "processors")) {
+    for (const nlohmann::json &step : flatSteps(partOf(file, "post_processor"), "processors")) {
       if (step.at("type") == "TemplateProcessing")
         readTemplate(step);
       else if (step.at("type") != "ByteLevel") // Which changes only offsets.
@@ -47,12 +59,17 @@ struct Tokenizer::Pipeline {
   }
 
   void readAddedToken(const nlohmann::json &token) {
-    for (const char *key : {"single_word", "lstrip", "rstrip"})
-      requireUnset(token, key);
     const auto id = token.at("id").get<Token>();
-    const std::string &text = addedText[id] = token.at("content").get<std::string>();
-    if (!text.empty())
-      (token.value("normalized", false) ? normalizedAdded : rawAdded).add(text, id);
+    const bool normalized = token.value("normalized", false);
+    const auto content = token.at("content").get<std::string>();
+    const std::string text = normalized ? normalizer.normalize(content) : content;
+    bytesByToken[id] = decoder.bytesOf(text, true);
+    (normalized ? normalizedAdded : rawAdded)
+        .add(text, {.token = id,
+                    .special = token.value("special", false),
+                    .singleWord = token.value("single_word", false),
+                    .stripsLeft = token.value("lstrip", false),
+                    .stripsRight = token.value("rstrip", false)});
   }
 
   void readTemplate(const nlohmann::json &step) {
@@ -70,50 +87,49 @@ struct Tokenizer::Pipeline {
     prefix.insert(prefix.begin(), before.begin(), before.end());
   }
 
+  Normalizer normalizer;
   PreTokenizer preTokenizer;
   Bpe bpe;
+  Decoder decoder;
   /// The first are sought before the normalizer and the second after it, even where there is none.
   AddedTokens rawAdded, normalizedAdded;
-  std::unordered_map<Token, std::string> addedText;
+  boost::unordered_flat_map<Token, std::string> bytesByToken;
   std::vector<Token> prefix, suffix;
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path &file) {
-  if (!std::filesystem::exists(file))
-    throw Error("{}: is missing; copy it from the model's checkpoint", file.string());
-  const std::string text = readFile(file);
-  try {
-    pipeline = std::make_shared<Pipeline>(nlohmann::json::parse(text));
-  } catch (const nlohmann::json::parse_error &error) {
-    throw Error("{}: is truncated or damaged near byte {}; copy or download it again",
-                file.string(), error.byte);
-  } catch (const nlohmann::json::exception &error) {
-    throw Error("{}: is no tokenizer ({}); copy or download it again", file.string(), error.what());
-  } catch (const Error &error) {
-    throw Error("{}: {}", file.string(), error.what());
-  }
+  withJson(file, jsonOf(file),
+           [&](const nlohmann::json &parsed) { pipeline = std::make_shared<Pipeline>(parsed); });
 }
 
-std::vector<Token> Tokenizer::encode(std::string_view text, size_t limit) const {
+std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions &options) const {
   checkUtf8(text);
-  std::vector<Token> tokens = pipeline->prefix;
+  std::vector<Token> tokens = options.framed ? pipeline->prefix : std::vector<Token>();
   const PieceSink encodeWord = [&](std::string_view word) {
     pipeline->bpe.encode(word, tokens);
-    return tokens.size() < limit;
+    return tokens.size() < options.limit;
   };
-  pipeline->rawAdded.split(text, tokens, [&](std::string_view part) {
-    return pipeline->normalizedAdded.split(part, tokens, [&](std::string_view plain) {
-      return pipeline->preTokenizer.split(plain, encodeWord);
-    });
+  pipeline->rawAdded.split(text, options.specialsAsText, tokens, [&](std::string_view raw) {
+    const std::string normal = pipeline->normalizer.normalize(raw);
+    return pipeline->normalizedAdded.split(
+        normal, options.specialsAsText, tokens, [&](std::string_view plain) {
+          const bool first = raw.data() == text.data() && plain.data() == normal.data();
+          return pipeline->preTokenizer.split(plain, first, encodeWord);
+        });
   });
-  tokens.insert(tokens.end(), pipeline->suffix.begin(), pipeline->suffix.end());
-  tokens.resize(std::min(tokens.size(), limit));
+  if (options.framed)
+    tokens.insert(tokens.end(), pipeline->suffix.begin(), pipeline->suffix.end());
+  tokens.resize(std::min(tokens.size(), options.limit));
   return tokens;
 }
 
+std::span<const Token> Tokenizer::startTokens() const { return pipeline->prefix; }
+
 std::string_view Tokenizer::bytesOf(Token token) const {
-  const auto added = pipeline->addedText.find(token);
-  return added == pipeline->addedText.end() ? pipeline->bpe.bytesOf(token) : added->second;
+  const auto entry = pipeline->bytesByToken.find(token);
+  return entry == pipeline->bytesByToken.end() ? std::string_view() : entry->second;
 }
+
+size_t Tokenizer::strippedSpaces() const { return pipeline->decoder.strippedSpaces(); }
 
 } // namespace moert

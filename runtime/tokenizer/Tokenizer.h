@@ -1,4 +1,4 @@
-// A byte-level BPE tokenizer, read from tokenizer.json.
+// A BPE tokenizer, read from tokenizer.json.
 #pragma once
 
 #include "runtime/tokenizer/Token.h"
@@ -6,23 +6,39 @@
 #include <filesystem>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
 namespace moert {
 
+struct EncodeOptions {
+  /// Only this many of the first tokens are wanted.
+  size_t limit = std::numeric_limits<size_t>::max();
+  /// Whether the post-processor's tokens, such as a start token, are put around the text.
+  bool framed = true;
+  /// Whether the text of a special token, such as an end marker in a user's message, stays text.
+  bool specialsAsText = false;
+};
+
 /// Gives the ids that the `tokenizers` library gives. Threads may share one.
 class Tokenizer {
 public:
-  /// Throws if the file has a step or a setting that is not understood.
+  /// Where there is no such file, it converts a tiktoken vocabulary in the same folder. Throws if
+  /// there is a step or a setting that is not understood.
   explicit Tokenizer(const std::filesystem::path &file);
 
-  /// The text's first `limit` tokens. Throws if it is not UTF-8.
-  std::vector<Token> encode(std::string_view text,
-                            size_t limit = std::numeric_limits<size_t>::max()) const;
+  /// Throws if the text is not UTF-8.
+  std::vector<Token> encode(std::string_view text, const EncodeOptions &options = {}) const;
+
+  /// What the post-processor puts before a text.
+  std::span<const Token> startTokens() const;
 
   /// Not always whole characters: see StreamDecoder. Empty for an id that only pads a vocabulary.
   std::string_view bytesOf(Token token) const;
+
+  /// The spaces that decoding drops from the start of a whole text, since encoding put them there.
+  size_t strippedSpaces() const;
 
 private:
   struct Pipeline;

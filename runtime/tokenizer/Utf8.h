@@ -1,7 +1,11 @@
-// Reads one character of UTF-8, telling one that is cut short from one that can never be valid.
+// Reads and writes a character of UTF-8, telling one that is cut short from one that is invalid.
 #pragma once
 
+#include <utf8proc.h>
+
+#include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace moert {
@@ -38,6 +42,20 @@ inline Character firstCharacter(std::string_view bytes) {
     codePoint = codePoint << 6 | (byte & 0x3F);
   }
   return {State::Whole, length, codePoint};
+}
+
+/// `text` is valid and not empty.
+inline Character lastCharacter(std::string_view text) {
+  size_t start = text.size() - 1;
+  while ((text[start] & 0xC0) == 0x80)
+    --start;
+  return firstCharacter(text.substr(start));
+}
+
+inline void appendCharacter(std::string &text, char32_t codePoint) {
+  std::array<std::uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(codePoint, bytes.data());
+  text.append(reinterpret_cast<const char *>(bytes.data()), length);
 }
 
 } // namespace moert

@@ -7,7 +7,6 @@
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
 #include "runtime/tokenizer/StreamDecoder.h"
-#include "runtime/tokenizer/Tokenizer.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -55,12 +54,26 @@ struct ModelAndTokenizer {
 
 /// As Tokenizer::encode, but an error names where the text is from.
 std::vector<Token> encode(const Tokenizer &tokenizer, std::string_view source,
-                          std::string_view text, size_t limit = SIZE_MAX) {
+                          std::string_view text, const EncodeOptions &options = {}) {
   try {
-    return tokenizer.encode(text, limit);
+    return tokenizer.encode(text, options);
   } catch (const Error &error) {
     throw Error("{}: {}", source, error.what());
   }
+}
+
+std::string readStandardInput() {
+  std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  if (std::ferror(stdin))
+    throw Error("standard input: cannot read it: {}", std::strerror(errno));
+  return text;
+}
+
+/// A model that was trained with a start token needs it in each window, where it takes the place of
+/// the text's own first token, as in llama-perplexity.
+void restartEachWindow(std::span<Token> text, size_t window, std::span<const Token> start) {
+  for (; text.size() >= window; text = text.subspan(window))
+    std::copy_n(start.begin(), std::min(start.size(), window / 2), text.begin());
 }
 
 std::string_view reasonFor(Stop stop) {
@@ -84,7 +97,7 @@ void runCommand(const ModelArguments &target, const RunArguments &arguments) {
   const std::vector<Token> prompt =
       encode(tokenizer, arguments.promptFile.value_or("--prompt"), text);
 
-  StreamDecoder decoder;
+  StreamDecoder decoder(text.empty() ? tokenizer.strippedSpaces() : 0);
   const Generation done = generate(model, prompt, arguments.maxTokens, sampling, [&](Token token) {
     writeOut(decoder.push(tokenizer.bytesOf(token)));
   });
@@ -100,7 +113,8 @@ void benchCommand(const ModelArguments &target, const BenchArguments &arguments)
   const BenchmarkOptions &options = arguments.options;
   const std::string text = readText(arguments.text);
   auto [model, tokenizer] = ModelAndTokenizer(target);
-  const std::vector<Token> tokens = encode(tokenizer, arguments.text, text, options.textTokens());
+  const std::vector<Token> tokens =
+      encode(tokenizer, arguments.text, text, {.limit = options.textTokens(), .framed = false});
   const BenchmarkResult result = benchmark(model, tokens, options);
   if (tokens.size() < options.textTokens())
     fmt::print(stderr, "note: {} has {} tokens and was repeated to make {}\n", arguments.text,
@@ -133,8 +147,9 @@ void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
   auto [model, tokenizer] = ModelAndTokenizer(target);
   // The reference is often planned for no GPU, and on the CPU it takes no memory from the model's.
   Model reference(arguments.reference, {.device = DeviceKind::Cpu, .threads = target.threads});
-  const std::vector<Token> tokens =
-      encode(tokenizer, arguments.text, text, size_t{arguments.windows} * arguments.context);
+  std::vector<Token> tokens = encode(tokenizer, arguments.text, text,
+                                     {.limit = size_t{arguments.windows} * arguments.context});
+  restartEachWindow(tokens, arguments.context, tokenizer.startTokens());
   const size_t windows = tokens.size() / arguments.context;
   if (windows > 0 && windows < arguments.windows)
     fmt::print(stderr, "note: {} fills only {} of the {} windows\n", arguments.text, windows,
@@ -158,12 +173,32 @@ void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
                        result.perplexity(), result.referencePerplexity(), 100 * result.sameTop1()));
 }
 
-void tokenizeCommand(const fs::path &folder) {
+void tokenizeCommand(const fs::path &folder, const EncodeOptions &options) {
   const Tokenizer tokenizer(folder / kTokenizerFile);
-  const std::string text(std::istreambuf_iterator<char>(std::cin), {});
-  if (std::ferror(stdin))
-    throw Error("standard input: cannot read it: {}", std::strerror(errno));
-  writeOut(fmt::format("[{}]\n", fmt::join(encode(tokenizer, "standard input", text), ", ")));
+  const std::vector<Token> tokens =
+      encode(tokenizer, "standard input", readStandardInput(), options);
+  writeOut(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
+}
+
+void detokenizeCommand(const fs::path &folder) {
+  const Tokenizer tokenizer(folder / kTokenizerFile);
+  // With plain json, the linker would read tokenizer.json with this file's less optimised parser.
+  const auto ids =
+      nlohmann::ordered_json::parse(readStandardInput(), nullptr, /*allow_exceptions=*/false);
+  if (!ids.is_array())
+    throw Error("standard input: is no JSON list; give ids as `moert tokenize` prints them");
+  StreamDecoder decoder(tokenizer.strippedSpaces());
+  std::string text;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const bool fits = ids[i].is_number_unsigned() && ids[i].get<size_t>() <= UINT32_MAX;
+    const std::string_view bytes = fits ? tokenizer.bytesOf(ids[i].get<Token>()) : "";
+    if (bytes.empty())
+      throw Error("standard input: item {} of the list is no id of this tokenizer; give ids as "
+                  "`moert tokenize` prints them",
+                  i);
+    text += decoder.push(bytes);
+  }
+  writeOut(text.append(decoder.finish()));
 }
 
 } // namespace moert

@@ -3,6 +3,7 @@
 
 #include "runtime/engine/Benchmark.h"
 #include "runtime/engine/Sampler.h"
+#include "runtime/tokenizer/Tokenizer.h"
 
 #include <optional>
 
@@ -37,6 +38,7 @@ struct EvalArguments {
 void runCommand(const ModelArguments &target, const RunArguments &arguments);
 void benchCommand(const ModelArguments &target, const BenchArguments &arguments);
 void evalCommand(const ModelArguments &target, const EvalArguments &arguments);
-void tokenizeCommand(const std::filesystem::path &folder);
+void tokenizeCommand(const std::filesystem::path &folder, const EncodeOptions &options);
+void detokenizeCommand(const std::filesystem::path &folder);
 
 } // namespace moert

@@ -81,10 +81,26 @@ void addEval(CLI::App &app, ModelArguments &target, EvalArguments &arguments) {
   command.callback([&] { evalCommand(target, arguments); });
 }
 
-void addTokenize(CLI::App &app, std::string &folder) {
-  CLI::App &command = *app.add_subcommand("tokenize", "Print the token ids of standard input");
+CLI::App &addTokenizerCommand(CLI::App &app, const char *name, const char *description,
+                              std::string &folder) {
+  CLI::App &command = *app.add_subcommand(name, description);
   command.add_option("DIR", folder, "A compiled model or a checkpoint")->required();
-  command.callback([&] { tokenizeCommand(folder); });
+  return command;
+}
+
+void addTokenize(CLI::App &app, std::string &folder, EncodeOptions &options) {
+  CLI::App &command =
+      addTokenizerCommand(app, "tokenize", "Print the token ids of standard input", folder);
+  command.add_flag_callback("--bare", [&] { options.framed = false; }, "Add no start or end token");
+  command.add_flag("--specials-as-text", options.specialsAsText,
+                   "Treat the text of a special token as any other text");
+  command.callback([&] { tokenizeCommand(folder, options); });
+}
+
+void addDetokenize(CLI::App &app, std::string &folder) {
+  addTokenizerCommand(app, "detokenize", "Print the text of a JSON list of ids on standard input",
+                      folder)
+      .callback([&] { detokenizeCommand(folder); });
 }
 
 int parseAndRun(int argc, char **argv) {
@@ -97,10 +113,12 @@ int parseAndRun(int argc, char **argv) {
   RunArguments run;
   BenchArguments bench;
   EvalArguments eval;
+  EncodeOptions encoding;
   addRun(app, target, run);
   addBench(app, target, bench);
   addEval(app, target, eval);
-  addTokenize(app, target.folder);
+  addTokenize(app, target.folder, encoding);
+  addDetokenize(app, target.folder);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())

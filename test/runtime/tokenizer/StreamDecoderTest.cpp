@@ -36,6 +36,16 @@ TEST(StreamDecoder, HoldsBackACharacterUntilItIsWhole) {
   EXPECT_EQ(decoder.finish(), "");
 }
 
+TEST(StreamDecoder, StripsOnlyTheSpacesThatStartTheText) {
+  StreamDecoder spaced(1);
+  EXPECT_EQ(spaced.push(""), "");
+  EXPECT_EQ(spaced.push("  a"), " a");
+  EXPECT_EQ(spaced.push(" b"), " b");
+  StreamDecoder unspaced(1);
+  EXPECT_EQ(unspaced.push("\xC3"), "");
+  EXPECT_EQ(unspaced.push(" "), "\uFFFD ");
+}
+
 // From "U+FFFD Substitution of Maximal Subparts", in chapter 3 of the Unicode standard.
 TEST(StreamDecoder, ReplacesEachMaximalSubpartOnce) {
   EXPECT_EQ(decodeAtOnce("\x61\xF1\x80\x80\xE1\x80\xC2\x62\x80\x63\x80\xBF\x64"),

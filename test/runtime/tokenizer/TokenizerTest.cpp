@@ -125,7 +125,7 @@ TEST_F(TokenizerTest, ALimitGivesAPrefixOfTheTokens) {
   const Tokenizer tokenizer = load();
   const std::vector<Token> all{4, 2, 9, 9, 3, 4, 3, 2};
   for (std::ptrdiff_t limit = 0; limit <= std::ssize(all); ++limit)
-    EXPECT_EQ(tokenizer.encode("abc<><> ab c", limit),
+    EXPECT_EQ(tokenizer.encode("abc<><> ab c", {.limit = static_cast<size_t>(limit)}),
               std::vector(all.begin(), all.begin() + limit));
 }
 
@@ -145,7 +145,14 @@ TEST_F(TokenizerTest, RefusesWhatItDoesNotUnderstand) {
   };
   const std::vector<std::pair<std::string, std::string>> patchAndCause{
       {R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "a"}, "content": ""}})", "Regex"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
+      {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "a"}, "behavior": "Contiguous"}})",
+       "Contiguous"},
+      {R"({"pre_tokenizer": null})", "the decoder null"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "ByteLevel"}})", "ByteLevel"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "Strip"}})", "Strip"},
+      {R"({"pre_tokenizer": null, "model": {"unk_token": "<unk>"}})", "<unk>"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
@@ -154,8 +161,8 @@ TEST_F(TokenizerTest, RefusesWhatItDoesNotUnderstand) {
       {R"({"model": {"merges": ["a z"]}})", "a z"},
       {R"({"model": {"vocab": {"b": 0}}})", "twice"},
       {R"({"model": null})", "is no tokenizer"},
-      {R"({"added_tokens": [{"id": 9, "content": "x", "lstrip": true}]})", "lstrip"},
-      {splitBy(R"(\p{Han}+)"), "Han"},
+      {splitBy(R"(\p{Alpha}+)"), "Alpha"},
+      {splitBy("[+--]"), "from byte 2"},
       {splitBy(R"(\w+)"), "pattern"},
       {splitBy("(a"), "parenthesis"}};
   const json blank = file;
