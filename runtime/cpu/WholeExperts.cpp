@@ -106,7 +106,7 @@ private:
     if (rows >= kMinTileRows) {
       Lines none;
       unpackTile<kMaxWideBits>(bits, panel, input(0).size, tile, none);
-      multiplyTile(tile, rows, none, input, use);
+      multiplyTile(tile, topLevelOf(bits), rows, none, input, use);
       return;
     }
     for (size_t i = 0; i < rows; ++i) {
