@@ -2,6 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/EmbedTexts.cmake)
 
 add_library(
   moec_calibrate STATIC
+  Ablation.cpp
   BatchPlan.cpp
   ExpertRows.cpp
   Grouped.cpp

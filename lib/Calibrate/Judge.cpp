@@ -22,7 +22,8 @@ Judge::Judge(const ModelIR &model, const WeightSource &weights, Passages passage
     : trial(model, weights, std::move(passages)),
       reference(given ? std::move(*given) : trial.keep()), journal(journal) {}
 
-double Judge::kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, Phase phase) {
+double Judge::kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, Phase phase,
+                 const Trial::StandIn &watch) {
   std::vector<float> prompt, rest;
   for (size_t i = 0; i < arbitration.layers.size(); ++i) {
     const float beta = arbitration.layers[i].beta;
@@ -35,17 +36,19 @@ double Judge::kl(const Arbitration &arbitration, const std::vector<bool> &inPref
   const size_t restRows =
       phase == Phase::Prefill && arbitration.rule == Rule::Average ? text.scored / text.count : 1;
   size_t layer = 0;
-  const auto arbitrate = [&](const StepT &, const Launch &launch) {
+  const auto arbitrate = [&](const StepT &step, const Launch &launch) {
+    if (watch && watch(step, launch))
+      return true;
     if (!ExpertRows::isAt(launch))
       return false;
     ExpertRows::allButLast(launch, text.scored).run(prompt.at(layer), arbitration.rule, promptRows);
     ExpertRows::last(launch, text.scored).run(rest.at(layer++), arbitration.rule, restRows);
     return true;
   };
+  const auto measure = [&] { return mean(trial.divergences(reference, arbitrate)); };
   const size_t hash = std::hash<std::string>{}(
       fmt::format("{} {} {} {}", prompt, rest, EnumNameRule(arbitration.rule), restRows));
-  return journal.recall(fmt::format("thresholds {:016x}", hash),
-                        [&] { return mean(trial.divergences(reference, arbitrate)); });
+  return watch ? measure() : journal.recall(fmt::format("thresholds {:016x}", hash), measure);
 }
 
 Judged fastestWithin(double limit, const Profile &profile, float alpha,

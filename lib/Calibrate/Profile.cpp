@@ -19,6 +19,9 @@ float largestTheta(const auto &holds) {
   return std::bit_cast<float>(static_cast<std::uint32_t>(end - bits.begin()));
 }
 
+/// The power of a score that the KL which it stands for is proportional to.
+double scorePower(const Arbitration &like) { return like.ofExperts() ? 2 : 1; }
+
 const std::vector<Histogram> &prefillScoresOf(const LayerProfile &layer) {
   return layer.prefillScores.empty() ? layer.scores : layer.prefillScores;
 }
@@ -43,7 +46,8 @@ Profile::Profile(std::vector<LayerProfile> measured, Arbitration like)
       std::exp(logSum / static_cast<double>(std::ranges::count_if(layers, isKnown)));
   pattern.layers.resize(layers.size());
   for (size_t i = 0; const LayerProfile &layer : layers) {
-    pattern.layers[i++].beta = isKnown(layer) ? static_cast<float>(typical / layer.sensitivity) : 1;
+    const double inverse = isKnown(layer) ? typical / layer.sensitivity : 1;
+    pattern.layers[i++].beta = static_cast<float>(std::pow(inverse, 1 / scorePower(pattern)));
     pooled.push_back(sumOf(layer.scores));
     pooledInPrefill.push_back(sumOf(prefillScoresOf(layer)));
   }
@@ -64,19 +68,32 @@ Arbitration Profile::at(float theta, float alpha, std::optional<size_t> passage)
   return arbitration;
 }
 
+Arbitration Profile::giving(double amount, float alpha,
+                            const std::function<double(const Arbitration &)> &amountOf) const {
+  return at(largestTheta([&](float theta) { return amountOf(at(theta, alpha)) >= amount; }), alpha);
+}
+
+Profile Profile::withoutBetas() const {
+  Profile even = *this;
+  for (Arbitration::Layer &layer : even.pattern.layers)
+    layer.beta = 1;
+  return even;
+}
+
 float Profile::thetaForShare(double share) const {
   // "All" must hold on any text, not only on the passages.
   if (share >= 1)
     return 0;
-  return largestTheta([&](float theta) { return at(theta, 1).meanDecodeShare() >= share; });
+  return giving(share, 1, &Arbitration::meanDecodeShare).theta;
 }
 
 double Profile::loss(float theta) const {
   double lost = 0, all = 0;
   for (size_t i = 0; i < layers.size(); ++i) {
     const float beta = pattern.layers[i].beta;
-    lost += pooled[i].sumBelow(theta * beta) / beta;
-    all += pooled[i].sumBelow(kEndless) / beta;
+    const double sensitivity = std::pow(beta, -scorePower(pattern));
+    lost += pooled[i].sumBelow(theta * beta) * sensitivity;
+    all += pooled[i].sumBelow(kEndless) * sensitivity;
   }
   return all > 0 ? lost / all : 0;
 }

@@ -1,8 +1,10 @@
 add_library(
   moec_driver STATIC
+  Ablate.cpp
   Calibrate.cpp
   CheckpointSource.cpp
   Compile.cpp
+  CompiledModel.cpp
   CompiledSource.cpp
   FrontierReport.cpp
   Hub.cpp

@@ -1,6 +1,7 @@
 // The order of a calibration: the checks, the measurements, the choice, and then the exchange.
 #include "moec/Driver/Calibrate.h"
 
+#include "CompiledModel.h"
 #include "FrontierReport.h"
 #include "OutputFolder.h"
 #include "Source.h"
@@ -21,62 +22,13 @@ using moert::Error;
 constexpr const char *kJournalFile = "calibration.json";
 constexpr const char *kPlotFile = "frontier.svg";
 
-/// A compiled model, as its folder has it.
-struct Stored {
-  explicit Stored(const fs::path &folder)
-      : folder(folder), plan(moert::readPlan(folder)), model(ModelIR::parse(folder / kModelFile)) {
-    openCompiled(folder, {}); // Throws unless the weights are those of the plan and the IR.
-  }
-
-  moert::WeightSource weights() const { return weightsInFile(model, folder / moert::kWeightsFile); }
-
-  /// The same for models that differ only in their arbitration.
-  std::string fingerprint() const {
-    ModelIR neutral = model.clone();
-    neutral.setArbitration(
-        {.layers = std::vector<Arbitration::Layer>(model.arbitration().layers.size())});
-    const moert::Pages file = moert::mapWeights(folder, plan);
-    const std::hash<std::string_view> hash;
-    return fmt::format("{:016x}{:016x}", hash(neutral.print()),
-                       hash({reinterpret_cast<const char *>(file.data()), file.size()}));
-  }
-
-  Target target() const {
-    if (!fs::exists(folder / kHardwareFile))
-      throw Error("{}: is missing; `moec compile {}` plans the model again and writes it",
-                  (folder / kHardwareFile).string(), folder.string());
-    Hardware hardware = loadHardware(folder / kHardwareFile, {});
-    hardware.name = plan.hardware;
-    return {.hardware = hardware,
-            .context = plan.context,
-            .sequences = plan.sequences,
-            .fuse = isFused()};
-  }
-
-  /// Only fusion gathers steps into stages.
-  bool isFused() const {
-    return std::ranges::any_of(plan.decode->subgraphs, [](const auto &subgraph) {
-      return std::ranges::any_of(subgraph->stages,
-                                 [](const auto &stage) { return stage->steps.size() > 1; });
-    });
-  }
-
-  fs::path folder;
-  moert::PlanT plan;
-  ModelIR model;
-};
-
-std::optional<Stored> openReference(const fs::path &folder, const Stored &subject) {
+std::optional<CompiledModel> openReference(const fs::path &folder, const CompiledModel &subject) {
   if (folder.empty()) {
     fmt::print(stderr, "with no --reference, KL is measured from this model with every neuron "
                        "refined, and so leaves out the error of its rounding\n");
     return std::nullopt;
   }
-  Stored reference(folder);
-  if (reference.model.isSplit() || reference.plan.vocabulary != subject.plan.vocabulary)
-    throw Error("{}: is no reference for {}; compile the same checkpoint with --quality exact",
-                folder.string(), subject.folder.string());
-  return reference;
+  return subject.openReference(folder);
 }
 
 /// What the chosen point misses, in words.
@@ -93,9 +45,9 @@ std::vector<std::string> missesOf(const FrontierPoint &point, const Goal &goal) 
   return misses;
 }
 
-CalibrationResult search(const Stored &subject, const CalibrateOptions &options) {
+CalibrationResult search(const CompiledModel &subject, const CalibrateOptions &options) {
   const Target target = subject.target();
-  const std::optional<Stored> reference = openReference(options.reference, subject);
+  const std::optional<CompiledModel> reference = openReference(options.reference, subject);
   const std::vector<moert::Token> text =
       Texts(subject.folder, subject.plan.vocabulary, options.calibrationText).heldOut();
   Journal journal(subject.folder / kJournalFile,
@@ -142,7 +94,7 @@ CalibrationResult search(const Stored &subject, const CalibrateOptions &options)
 std::string calibrate(const CalibrateOptions &options) {
   moert::readPlan(options.folder); // Before the lock, whose errors are about where to write.
   OutputFolder output(options.folder);
-  Stored subject(options.folder);
+  CompiledModel subject(options.folder);
   if (subject.model.arbitration().layers.empty())
     throw Error("{}: has no split experts, and so no thresholds; compile its checkpoint at another "
                 "--quality than exact",

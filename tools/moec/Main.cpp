@@ -1,4 +1,5 @@
 // The `moec` command line.
+#include "moec/Driver/Ablate.h"
 #include "moec/Driver/Calibrate.h"
 #include "moec/Driver/Compile.h"
 #include "moec/Driver/Inspect.h"
@@ -73,7 +74,7 @@ struct CompileCommand {
         ->excludes("--critical-share", "--batch-rule", "--quality");
     command
         .add_option("--down-bits", options.downBits, "For paper: the mean width of the host's down")
-        ->check(CLI::Range(3.0, 6.0));
+        ->check(CLI::Range(4.0, 6.0));
     command.add_option("--base-bits", options.baseBits, "The mean width of the experts' bases")
         ->check(CLI::Range(1.0, 3.0));
     command
@@ -145,6 +146,28 @@ struct CalibrateCommand {
   }
 };
 
+struct AblateCommand {
+  moec::AblateOptions options;
+
+  explicit AblateCommand(CLI::App &app) {
+    CLI::App &command =
+        *app.add_subcommand("ablate", "Measure the ablations of the RapidMoE paper");
+    command.add_option("DIR", options.folder, "A model compiled with --strategy paper")->required();
+    command.add_option("--reference", options.reference, "The same at --quality exact")
+        ->type_name("DIR")
+        ->required();
+    command
+        .add_option("--neurons", options.neurons, "The same with --strategy split, to compare with")
+        ->type_name("DIR");
+    command.add_option("--text", options.text, "Measure on this UTF-8 text, not the built-in one")
+        ->type_name("FILE");
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.add_option("--threads", options.threads, "Threads to measure with (default: all)")
+        ->check(CLI::Range(1, 1024));
+    command.callback([this] { printResult(moec::ablate(options)); });
+  }
+};
+
 struct InspectCommand {
   std::filesystem::path folder;
   bool json = false;
@@ -173,11 +196,13 @@ int main(int argc, char **argv) {
   });
   CompileCommand compile(app);
   CalibrateCommand calibrate(app);
+  AblateCommand ablate(app);
   InspectCommand inspect(app);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("give a command: compile, calibrate or inspect", kUsageError);
+      throw CLI::RequiredError("give a command: compile, calibrate, ablate or inspect",
+                               kUsageError);
     return 0;
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : kUsageError;

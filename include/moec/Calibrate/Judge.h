@@ -14,8 +14,10 @@ public:
         std::optional<Logits> given, Journal &journal);
 
   /// The prompts are prefilled, and the rest is computed as `phase` does. `inPrefill` is as
-  /// `arbitratesInPrefill` gives it.
-  double kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, moert::Phase phase);
+  /// `arbitratesInPrefill` gives it. `watch` gets each step first, and may stand in for it; a run
+  /// with one is always made, and not kept in the journal.
+  double kl(const Arbitration &arbitration, const std::vector<bool> &inPrefill, moert::Phase phase,
+            const Trial::StandIn &watch = {});
 
 private:
   Trial trial;

@@ -5,6 +5,7 @@
 #include "moec/Calibrate/Histogram.h"
 #include "moec/IR/Arbitration.h"
 
+#include <functional>
 #include <optional>
 
 namespace moec {
@@ -20,6 +21,7 @@ struct LayerProfile {
 
 /// A residual costs the same bytes anywhere, and removes a KL of sensitivity times score. So the
 /// least KL for some bytes has β inversely proportional to sensitivity; its geometric mean is 1.
+/// A whole expert removes the square of its score, the gate, so there β has the square root.
 class Profile {
 public:
   /// The arbitrations that it gives have the rule and the unit of `like`.
@@ -29,6 +31,13 @@ public:
 
   /// With the shares of one passage, or else of all.
   Arbitration at(float theta, float alpha, std::optional<size_t> passage = {}) const;
+
+  /// The largest Θ at which `amountOf`, which falls with Θ, is still `amount`.
+  Arbitration giving(double amount, float alpha,
+                     const std::function<double(const Arbitration &)> &amountOf) const;
+
+  /// The same, but with β of 1 in every layer.
+  Profile withoutBetas() const;
 
   /// The Θ·γ at which the mean share over the layers is this.
   float thetaForShare(double share) const;

@@ -52,7 +52,7 @@ struct SplitOptions {
   /// Logits within this many nats of the largest are refined.
   double logitMargin = 10;
   /// The paper's strategy: experts are critical as a whole, and down has a second copy, of a mean
-  /// width from 3 to 6, in place of a residual. Nothing is pinned, and the head is a dense matrix.
+  /// width from 4 to 6, in place of a residual. Nothing is pinned, and the head is a dense matrix.
   bool wholeExperts = false;
   double downBits = 4.5;
 };

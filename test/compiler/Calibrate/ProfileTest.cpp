@@ -32,6 +32,17 @@ TEST(Profile, ALayerFourTimesAsSensitiveHasAQuarterOfTheThreshold) {
   EXPECT_NEAR(profile.thetaForLoss(profile.loss(theta)), theta, 1e-4);
 }
 
+TEST(Profile, ForWholeExpertsThatLayerHasHalfOfTheThreshold) {
+  const Arbitration like{.layers = {{.top = 8}, {.top = 8}}, .rule = moert::Rule::Average};
+  const Profile profile({{4, {evenlyUpTo(1)}, {evenlyUpTo(2)}}, {1, {evenlyUpTo(1)}}}, like);
+  const Arbitration arbitration = profile.at(std::sqrt(0.125F), 1);
+  EXPECT_EQ(arbitration.rule, moert::Rule::Average);
+  EXPECT_NEAR(arbitration.layers[0].decodeShare, 0.75, 1e-3);
+  EXPECT_NEAR(arbitration.layers[1].decodeShare, 0.5, 1e-3);
+  EXPECT_NEAR(arbitration.layers[0].prefillShare, 0.875, 1e-3);
+  EXPECT_NEAR(profile.withoutBetas().at(0.1, 1).layers[1].decodeShare, 0.9, 1e-3);
+}
+
 TEST(Profile, AllAndNoneHoldOnAnyText) {
   const Profile profile({{1, {evenlyUpTo(1)}}});
   EXPECT_EQ(profile.thetaForShare(1), 0);
