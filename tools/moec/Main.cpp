@@ -81,7 +81,7 @@ struct CompileCommand {
         .add_option("--residual-bits", options.residualBits, "The mean width of their residuals")
         ->check(CLI::Range(2.0, 4.0));
     command.add_option("--dense-bits", options.denseBits, "The width of attention's matrices")
-        ->check(CLI::Range(1, 7));
+        ->check(CLI::Range(1, 8));
     command.add_option("--head-bits", options.headBits, "The width of the output head's base")
         ->check(CLI::Range(1, 3));
     command
