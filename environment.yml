@@ -36,6 +36,7 @@ dependencies:
   - pytorch-cpu
   - transformers
   - huggingface_hub
+  - gguf
   - pytest
   - ruff
   - mypy

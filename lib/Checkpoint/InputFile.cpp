@@ -1,7 +1,6 @@
 // Files through pread.
 #include "InputFile.h"
 
-#include "Json.h"
 #include "runtime/system/Error.h"
 
 #include <unistd.h>
@@ -18,7 +17,10 @@ InputFile::InputFile(std::filesystem::path filePath) : name(std::move(filePath))
     throw Error("{}: is a pipe or a device; save it as a file first", name.string());
   file = moert::openFile(name, "rbe");
   bytes = std::filesystem::file_size(name);
-  refuseLfsPointer(text(0, std::min<Bytes>(bytes, 64)), name);
+  constexpr std::string_view kLfsPointer = "version https://git-lfs";
+  if (bytes >= kLfsPointer.size() && text(0, kLfsPointer.size()) == kLfsPointer)
+    throw Error("{}: is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+                name.string());
 }
 
 void InputFile::read(Bytes offset, std::span<std::byte> to) const {

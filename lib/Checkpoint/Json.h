@@ -7,10 +7,15 @@
 
 namespace moec {
 
-/// Throws, naming `file`, unless the text is an object of modest depth.
+/// Throws, naming `file`, unless the text is an object within the limits.
 nlohmann::json parseObject(std::string_view text, const std::filesystem::path &file);
 
-/// Throws if these bytes are the stub that Git leaves in place of a large file.
-void refuseLfsPointer(std::string_view bytes, const std::filesystem::path &file);
+nlohmann::json readObject(const std::filesystem::path &file);
+
+/// For a message: in ASCII, and cut short.
+std::string shown(const nlohmann::json &value);
+
+/// Whether a setting is false, zero, null or empty.
+bool isSwitchedOff(const nlohmann::json &value);
 
 } // namespace moec

@@ -1,38 +1,38 @@
-// Parsing and checking a safetensors header.
-#include "moec/Checkpoint/Safetensors.h"
+// Finding safetensors files, and parsing and checking their headers.
+#include "Safetensors.h"
 
 #include "Json.h"
-#include "Stored.h"
+#include "Limits.h"
 #include "runtime/system/Error.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 namespace moec {
 namespace {
 
+namespace fs = std::filesystem;
 using moert::Bytes;
 using moert::Error;
 using moert::formatBytes;
 using nlohmann::json;
 
-/// The limit of the format's reference implementation.
-constexpr Bytes kMaxHeaderBytes = 100'000'000;
+constexpr const char *kSingleFile = "model.safetensors";
+constexpr const char *kIndexFile = "model.safetensors.index.json";
+
 /// Keeps sums of offsets, and every dimension as a signed number, from overflowing.
 constexpr std::uint64_t kMaxNumber = std::uint64_t{1} << 60;
 
-/// The offsets count from the end of the header.
-struct Entry {
-  std::string name;
-  std::vector<std::int64_t> shape;
-  const Encoding *encoding;
-  Bytes begin, end;
-};
+/// Of each type that is ever read.
+constexpr std::pair<std::string_view, Bytes> kElementBytes[] = {
+    {"F32", 4}, {"F16", 2}, {"BF16", 2}, {"F8_E4M3", 1}, {"F8_E8M0", 1}, {"U8", 1}};
 
-Entry parseEntry(const std::string &name, const json &fields, const std::filesystem::path &file) {
+/// Fills in a tensor that has its name, its file, and the offset of the file's data.
+void parseEntry(const json &fields, Stored &tensor) {
   const auto malformed = [&](std::string_view cause) {
-    return Error("{}: tensor {} {}; download the file again", file.string(), name, cause);
+    return Error("{} {}; download the file again", tensor.where(), cause);
   };
   const auto numbers = [&](const char *key) {
     const auto list = fields.find(key);
@@ -47,28 +47,60 @@ Entry parseEntry(const std::string &name, const json &fields, const std::filesys
   const auto type = fields.find("dtype");
   if (type == fields.end() || !type->is_string())
     throw malformed("has no valid dtype");
-  const Encoding *encoding = encodingNamed(type->get<std::string>());
-  if (!encoding)
-    throw Error("{}: tensor {} has the unsupported type {}; use a checkpoint in BF16, F16 or F32",
-                file.string(), name, type->get<std::string>());
-
-  const std::vector<std::int64_t> shape = numbers("shape"), range = numbers("data_offsets");
+  tensor.type = *type;
+  tensor.shape = numbers("shape");
+  const std::vector<std::int64_t> range = numbers("data_offsets");
   if (range.size() != 2 || range[0] > range[1])
     throw malformed("has no valid data_offsets");
-  Bytes size = encoding->blockBytes;
-  bool overflowed = false;
-  for (const std::int64_t dimension : shape)
-    overflowed |= __builtin_mul_overflow(size, dimension, &size);
-  const Bytes begin = range[0], end = range[1];
-  if (overflowed || size != end - begin)
-    throw malformed(fmt::format("has {} bytes, which disagrees with its shape {} of {}",
-                                end - begin, shape, type->get<std::string>()));
-  return {name, shape, encoding, begin, end};
+  tensor.offset += range[0];
+  tensor.bytes = range[1] - range[0];
+
+  const std::uint64_t elements = tensor.elements();
+  for (const auto &[name, each] : kElementBytes)
+    if (tensor.type == name && tensor.bytes != elements * each)
+      throw malformed(fmt::format("has {} bytes, which disagrees with its shape {} of {}",
+                                  tensor.bytes, tensor.shape, name));
+}
+
+/// For each file of tensors, by its path within the folder, those that it must hold.
+using Shards = std::map<std::string, std::set<std::string>>;
+
+Shards readIndex(const fs::path &folder) {
+  const fs::path file = folder / kIndexFile;
+  const json index = readObject(file);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object())
+    throw Error("{}: has no weight_map; download it again", file.string());
+  Shards shards;
+  for (const auto &[tensor, value] : map->items()) {
+    const fs::path shard =
+        fs::path(value.is_string() ? value.get<std::string>() : "").lexically_normal();
+    if (shard.empty() || shard.is_absolute() || *shard.begin() == "..")
+      throw Error("{}: puts tensor {} in {}, which is no file within the checkpoint's folder; "
+                  "download it again",
+                  file.string(), tensor, shown(value));
+    shards[shard].insert(tensor);
+  }
+  for (const auto &[shard, tensors] : shards)
+    if (!fs::exists(folder / shard))
+      throw Error("{}: is missing, but {} puts tensor {} in it; download it",
+                  (folder / shard).string(), kIndexFile, *tensors.begin());
+  return shards;
+}
+
+/// A single file comes before an index, as in transformers.
+Shards findShards(const fs::path &folder) {
+  if (fs::exists(folder / kSingleFile))
+    return {{kSingleFile, {}}};
+  if (fs::exists(folder / kIndexFile))
+    return readIndex(folder);
+  throw Error("{}: is missing, and there is no {} either; download the model's safetensors files",
+              (folder / kSingleFile).string(), kIndexFile);
 }
 
 } // namespace
 
-std::vector<Tensor> readSafetensors(const std::filesystem::path &path) {
+std::vector<Stored> readSafetensors(const fs::path &path) {
   const auto file = std::make_shared<const InputFile>(path);
   Bytes headerBytes = 0;
   if (file->size() >= sizeof headerBytes)
@@ -81,22 +113,28 @@ std::vector<Tensor> readSafetensors(const std::filesystem::path &path) {
     throw Error("{}: is truncated: it ends at {}, within its header; download it again",
                 path.string(), formatBytes(file->size()));
 
-  const json header = parseObject(file->text(sizeof headerBytes, headerBytes), path);
-  std::vector<Entry> entries;
+  json header = parseObject(file->text(sizeof headerBytes, headerBytes), path);
+  header.erase("__metadata__");
+  if (header.size() > kMaxTensors)
+    throw Error("{}: lists {} tensors, and the limit is {}; download it again", path.string(),
+                header.size(), kMaxTensors);
+  std::vector<Stored> tensors;
   for (const auto &[name, fields] : header.items())
-    if (name != "__metadata__")
-      entries.push_back(parseEntry(name, fields, path));
-  std::ranges::stable_sort(entries, {}, &Entry::end);
+    parseEntry(fields, tensors.emplace_back(Stored{name, {}, {}, file, start}));
+  checkExtents(tensors);
+  return tensors;
+}
 
-  std::vector<Tensor> tensors;
-  for (Entry &entry : entries) {
-    if (start + entry.end > file->size())
-      throw Error("{}: is truncated: it ends at {}, within tensor {}, but its header lists {}; "
-                  "download it again",
-                  path.string(), formatBytes(file->size()), entry.name,
-                  formatBytes(start + entries.back().end));
-    tensors.push_back(storedTensor(std::move(entry.name), std::move(entry.shape), *entry.encoding,
-                                   file, start + entry.begin));
+StoredTensors readShards(const fs::path &folder) {
+  StoredTensors tensors;
+  for (auto &[shard, expected] : findShards(folder)) {
+    std::vector<Stored> more = readSafetensors(folder / shard);
+    for (const Stored &tensor : more)
+      expected.erase(tensor.name);
+    addTensors(std::move(more), tensors);
+    if (!expected.empty())
+      throw Error("{}: lacks tensor {}, which {} puts in it; download both again",
+                  (folder / shard).string(), *expected.begin(), kIndexFile);
   }
   return tensors;
 }

@@ -32,6 +32,8 @@ size_t Tensor::size() const {
 }
 
 void Tensor::read(size_t firstElement, std::span<float> floats) const {
+  if (!defect.empty())
+    throw moert::Error("{}", defect);
   if (firstElement > size() || floats.size() > size() - firstElement)
     throw moert::Error("{}: tensor {} has {} elements, so {} cannot be read from element {} on",
                        file.string(), name, size(), floats.size(), firstElement);

@@ -48,6 +48,11 @@ Target chooseTarget(const Source &source, const Hardware &hardware, const Compil
 }
 
 void copyTokenizer(const fs::path &from, const fs::path &to) {
+  if (isGguf(from)) {
+    for (const auto &[name, contents] : ggufTokenizerFiles(from))
+      moert::writeFile(to / name, contents);
+    return;
+  }
   if (!fs::exists(from / moert::kTokenizerFile))
     throw Error("{}: is missing; download it, or copy it from the model's checkpoint",
                 (from / moert::kTokenizerFile).string());

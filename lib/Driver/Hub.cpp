@@ -94,10 +94,13 @@ fs::path download(const std::string &name) {
 fs::path locateModel(const std::string &model) {
   if (fs::exists(model))
     return model;
+  if (model.ends_with(".gguf"))
+    throw Error("{}: no such file; download the GGUF first", model);
   if (!isHubName(model))
-    throw Error("{}: no such folder; name a checkpoint folder, a compiled model, or a model on the "
-                "hub as OWNER/NAME",
-                model);
+    throw Error(
+        "{}: no such folder; name a checkpoint folder, a GGUF, a compiled model, or a model on the "
+        "hub as OWNER/NAME",
+        model);
   return download(model);
 }
 

@@ -1,4 +1,4 @@
-// Finding the folder of the model that a user names.
+// Finding the files of the model that a user names.
 #pragma once
 
 #include <filesystem>

@@ -2,10 +2,13 @@
 #include "Texts.h"
 
 #include "moec/Calibrate/Passages.h"
+#include "moec/Checkpoint/Gguf.h"
 #include "moec/Quantize/CalibrationBatch.h"
 #include "runtime/plan/Folder.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
+
+#include <cstring>
 
 namespace moec {
 namespace {
@@ -15,11 +18,28 @@ using moert::Token;
 
 constexpr const char *kShippedName = "the calibration text";
 
+moert::Tokenizer tokenizerOf(const std::filesystem::path &model) {
+  if (!isGguf(model))
+    return moert::Tokenizer(model / moert::kTokenizerFile);
+  const std::string text = ggufTokenizerFiles(model).at(moert::kTokenizerFile);
+  const moert::File file(std::tmpfile());
+  if (!file)
+    throw Error("cannot make a temporary file: {}", std::strerror(errno));
+  const std::string path = fmt::format("/dev/fd/{}", fileno(file.get()));
+  moert::writeFile(path, text);
+  try {
+    return moert::Tokenizer(path);
+  } catch (const Error &error) {
+    throw Error("{}: its tokenizer{}", model.string(),
+                std::string_view(error.what()).substr(path.size()));
+  }
+}
+
 } // namespace
 
-Texts::Texts(const std::filesystem::path &folder, std::uint32_t vocabulary,
+Texts::Texts(const std::filesystem::path &model, std::uint32_t vocabulary,
              std::filesystem::path file)
-    : tokenizer(folder / moert::kTokenizerFile), vocabulary(vocabulary), file(std::move(file)) {}
+    : tokenizer(tokenizerOf(model)), vocabulary(vocabulary), file(std::move(file)) {}
 
 Texts::Divided Texts::divide() const {
   constexpr auto kHeldOut = static_cast<std::ptrdiff_t>(kJudgedPassages.totalTokens());

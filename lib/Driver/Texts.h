@@ -7,8 +7,8 @@ namespace moec {
 
 class Texts {
 public:
-  /// `folder` has the tokenizer, and `file` is --calibration-text, which may be empty.
-  Texts(const std::filesystem::path &folder, std::uint32_t vocabulary, std::filesystem::path file);
+  /// `model` is a folder or a GGUF, and `file` is --calibration-text, which may be empty.
+  Texts(const std::filesystem::path &model, std::uint32_t vocabulary, std::filesystem::path file);
 
   struct Divided {
     std::vector<moert::Token> forRounding, heldOut;

@@ -10,8 +10,10 @@ add_library(
   ../Dialect/Plan.cpp
   ../Emit/Emit.cpp
   ../Import/Config.cpp
+  ../Import/Decoder.cpp
   ../Import/GraniteMoe.cpp
   ../Import/Import.cpp
+  ../Import/Mixtral.cpp
   ../Import/ModelBuilder.cpp
   ../Transforms/Allocate.cpp
   ../Transforms/Flatten.cpp

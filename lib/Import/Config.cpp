@@ -3,7 +3,6 @@
 
 #include "lib/Checkpoint/Json.h"
 #include "runtime/system/Error.h"
-#include "runtime/system/Files.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -46,8 +45,6 @@ bool mattersToEveryFamily(std::string_view key) {
          std::ranges::any_of(kWords, [&](auto word) { return words.find(word) != words.npos; });
 }
 
-bool isSwitchedOff(const Json &value) { return value == false || value == 0 || value.empty(); }
-
 bool isWithin(const Json &value, std::int64_t low) {
   return value.is_number_integer() && value >= low && value <= INT32_MAX;
 }
@@ -55,7 +52,7 @@ bool isWithin(const Json &value, std::int64_t low) {
 } // namespace
 
 Config::Config(const Checkpoint &checkpoint)
-    : Config(checkpoint.folder() / "config.json", checkpoint.config()) {}
+    : Config(checkpoint.configFile(), checkpoint.config()) {}
 
 Config::Config(const std::filesystem::path &file, const Json &object) : path(file) {
   addKeys(object, "");
@@ -80,10 +77,8 @@ const Json *Config::read(const std::string &key) {
 }
 
 void Config::refuse(const std::string &key, std::string_view why) const {
-  constexpr size_t kShownCharacters = 80;
-  throw moert::Error(
-      "{}: {} is {}, {}", path, key,
-      has(key) ? values.at(key)->dump(-1, ' ', true).substr(0, kShownCharacters) : "missing", why);
+  throw moert::Error("{}: {} is {}, {}", path, key, has(key) ? shown(*values.at(key)) : "missing",
+                     why);
 }
 
 std::string Config::architecture() const {
@@ -134,9 +129,10 @@ std::vector<std::int32_t> Config::tokens(const std::string &key) {
 std::vector<std::int32_t> Config::endTokens() {
   const std::string key = "eos_token_id";
   const auto file = std::filesystem::path(path).replace_filename("generation_config.json");
-  if (!std::filesystem::exists(file))
+  // A GGUF may share its folder with the files of another model.
+  if (!path.ends_with("config.json") || !std::filesystem::exists(file))
     return tokens(key);
-  const Json object = parseObject(moert::readText(file), file);
+  const Json object = readObject(file);
   Config generation(file, object);
   return generation.has(key) ? generation.tokens(key) : tokens(key);
 }

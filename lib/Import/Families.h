@@ -1,4 +1,4 @@
-// The model families that can be imported. Each is one file, and one line here.
+// The model families that can be imported. Each is one file, and is named here.
 #pragma once
 
 #include "lib/Import/Config.h"
@@ -6,16 +6,15 @@
 
 namespace moec {
 
-void importGraniteMoe(Config &config, ModelBuilder &model);
-
 struct Family {
-  /// As config.json's `architectures` and `model_type` name it.
-  std::string_view architecture, modelType;
+  /// As config.json's `architectures` names it.
+  std::string_view architecture;
   void (*import)(Config &, ModelBuilder &);
+  /// Has config.json's `model_type` too.
+  GgufArchitecture gguf;
 };
 
-inline constexpr Family kFamilies[] = {
-    {"GraniteMoeForCausalLM", "granitemoe", importGraniteMoe},
-};
+extern const Family kGraniteMoe, kMixtral;
+inline constexpr const Family *kFamilies[] = {&kGraniteMoe, &kMixtral};
 
 } // namespace moec

@@ -5,10 +5,17 @@
 #include "runtime/system/Error.h"
 
 #include <fmt/ranges.h>
+#include <llvm/ADT/SmallVectorExtras.h>
 
 using namespace mlir;
 
 namespace moec {
+
+GgufArchitectures ggufArchitectures() {
+  static const auto kAll =
+      llvm::map_to_vector(kFamilies, [](const Family *family) { return &family->gguf; });
+  return kAll;
+}
 
 void importModel(const Checkpoint &checkpoint, ModuleOp module) {
   Config config(checkpoint);
@@ -16,15 +23,15 @@ void importModel(const Checkpoint &checkpoint, ModuleOp module) {
   module->setLoc(FileLineColLoc::get(module.getContext(), config.file(), 0, 0));
 
   std::vector<std::string_view> supported;
-  for (const Family &family : kFamilies) {
-    if (architecture == family.architecture || architecture == family.modelType) {
+  for (const Family *family : kFamilies) {
+    if (architecture == family->architecture || architecture == family->gguf.modelType) {
       // transformers chooses the class by this key, and another class would read other keys.
-      config.require("model_type", family.modelType);
+      config.require("model_type", family->gguf.modelType);
       ModelBuilder builder(checkpoint, module);
-      family.import(config, builder);
+      family->import(config, builder);
       return;
     }
-    supported.push_back(family.architecture);
+    supported.push_back(family->architecture);
   }
   throw moert::Error("{}: unknown architecture {}; those supported are {}", config.file(),
                      architecture, fmt::join(supported, ", "));
@@ -38,9 +45,9 @@ void checkTensors(const Checkpoint &checkpoint, ModuleOp module) {
       const Tensor &tensor = checkpoint.tensor(name);
       if (tensor.shape != shape || tensor.element != weight.getElement())
         throw moert::Error("{}: tensor {} is {} {}, but the model needs {} {}; check that "
-                           "config.json, and any edited IR, belong to these weights",
-                           tensor.file.string(), name, keywordOf(tensor.element), tensor.shape,
-                           keywordOf(weight.getElement()), shape);
+                           "the config, and any edited IR, belong to these weights",
+                           tensor.file.string(), tensor.storedName, keywordOf(tensor.element),
+                           tensor.shape, keywordOf(weight.getElement()), shape);
     }
   }
 }

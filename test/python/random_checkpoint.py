@@ -1,4 +1,4 @@
-"""Saves a GraniteMoe checkpoint with random weights and a small tokenizer, with no network."""
+"""Saves a checkpoint with random weights and a small tokenizer, with no network."""
 
 import argparse
 import math
@@ -8,14 +8,23 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import GraniteMoeConfig, GraniteMoeForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
 END_MARKER = "<|end_of_text|>"
 TRAINED_TOKENS = 1000
 
+GRANITE = {
+    "model_type": "granitemoe",
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 6.0,
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": True,
+}
 SHAPES: dict[str, dict[str, Any]] = {
     # No size is a power of two or a multiple of a vector's width.
     "tiny": {
+        **GRANITE,
         "vocab_size": 1003,
         "hidden_size": 168,
         "intermediate_size": 88,
@@ -29,6 +38,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         "max_position_embeddings": 2048,
     },
     "granite": {
+        **GRANITE,
         "vocab_size": 49155,
         "hidden_size": 1024,
         "intermediate_size": 512,
@@ -41,16 +51,23 @@ SHAPES: dict[str, dict[str, Any]] = {
         "rope_theta": 1500000.0,
         "max_position_embeddings": 131072,
     },
+    # Rows are whole blocks of 32, and end in a partial block of 128.
+    "mixtral": {
+        "model_type": "mixtral",
+        "vocab_size": 1003,
+        "hidden_size": 160,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 48,
+        "num_local_experts": 11,
+        "num_experts_per_tok": 2,
+        "rope_theta": 5000.0,
+        "max_position_embeddings": 2048,
+    },
 }
-EVERY_SHAPE = {
-    "embedding_multiplier": 12.0,
-    "residual_multiplier": 0.22,
-    "logits_scaling": 6.0,
-    "rms_norm_eps": 1e-6,
-    "tie_word_embeddings": True,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
-}
+EVERY_SHAPE = {"bos_token_id": 0, "eos_token_id": 0}
 
 # Standard deviations at which a fault anywhere in the model shows in its KL.
 LOGIT_SPREAD = 3.0
@@ -76,20 +93,23 @@ def train_tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def random_tensor(name: str, shape: torch.Size, config: GraniteMoeConfig) -> torch.Tensor:
+def random_tensor(name: str, shape: torch.Size, config: PreTrainedConfig) -> torch.Tensor:
     if len(shape) == 1:
         # Without the signs, a tied head would only ever predict its own input.
         return (torch.rand(shape) + 0.5) * torch.randn(shape).sign()
-    head_gain = LOGIT_SPREAD * config.logits_scaling
+    head_gain = LOGIT_SPREAD * getattr(config, "logits_scaling", 1)
     if "embed_tokens" in name or "lm_head" in name:
         gain = head_gain
     elif "q_proj" in name or "k_proj" in name:
-        head_size = config.hidden_size // config.num_attention_heads
-        gain = math.sqrt(ATTENTION_SPREAD / (config.attention_multiplier * math.sqrt(head_size)))
+        head_size = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+        scale = getattr(config, "attention_multiplier", head_size**-0.5)
+        gain = math.sqrt(ATTENTION_SPREAD / (scale * math.sqrt(head_size)))
     elif any(part in name for part in ("o_proj", "down_proj", "output_linear")):
         # Each layer adds about as much to the stream as the embedding put there.
-        embedding = config.embedding_multiplier * head_gain / math.sqrt(config.hidden_size)
-        gain = embedding / config.residual_multiplier
+        embedding = (
+            getattr(config, "embedding_multiplier", 1) * head_gain / math.sqrt(config.hidden_size)
+        )
+        gain = embedding / getattr(config, "residual_multiplier", 1)
     else:
         gain = 1.0
     return torch.randn(shape) * (gain / math.sqrt(shape[-1]))
@@ -103,9 +123,9 @@ def save_random_checkpoint(
     **settings: Any,
 ) -> Path:
     """`settings` replace those of the shape's config."""
-    config = GraniteMoeConfig(**(EVERY_SHAPE | SHAPES[shape] | settings))
+    config = AutoConfig.for_model(**(EVERY_SHAPE | SHAPES[shape] | settings))
     with torch.device("meta"):
-        model = GraniteMoeForCausalLM(config)
+        model = AutoModelForCausalLM.from_config(config)
     model.to(dtype).to_empty(device="cpu").tie_weights()
     torch.manual_seed(seed)
     with torch.no_grad():

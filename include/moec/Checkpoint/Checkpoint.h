@@ -1,32 +1,43 @@
-// A model as its publisher saved it: a config, and tensors in safetensors files.
+// A model as its publisher saved it, seen as transformers' config and tensors whatever the format.
 #pragma once
 
+#include "moec/Checkpoint/Gguf.h"
 #include "moec/Checkpoint/Tensor.h"
 #include "runtime/system/Pages.h"
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <map>
-
 namespace moec {
 
+using Tensors = std::map<std::string, Tensor>;
+
+/// Scales are applied, and weights that are stored in several ways have one layout:
+/// - `experts.gate_up_proj`, or Granite's `input_linear.weight`: [experts][gate,
+/// up][neurons][width]
+/// - `experts.down_proj`, or Granite's `output_linear.weight`: [experts][width][neurons]
+/// - latent attention's `kv_b_proj.weight`: [heads][key, value rows][rank], as one matrix
 class Checkpoint {
 public:
-  /// Reads config.json and every header; throws if a file is missing, truncated or malformed.
-  explicit Checkpoint(std::filesystem::path folder);
+  /// `model` is a folder of safetensors, or any part of a GGUF. Reads the config and every header;
+  /// throws if a file is missing, truncated or malformed.
+  explicit Checkpoint(std::filesystem::path model, GgufArchitectures known = ggufArchitectures());
   ~Checkpoint();
 
+  /// The folder or the GGUF, as it was named.
   const std::filesystem::path &folder() const { return root; }
+  const std::filesystem::path &configFile() const { return configPath; }
   const nlohmann::json &config() const { return *configuration; }
-  const std::map<std::string, Tensor> &tensors() const { return byName; }
-  /// Throws if there is none.
+  /// Those with a defect too.
+  const Tensors &tensors() const { return byName; }
+  /// Throws if there is none, or it has a defect.
   const Tensor &tensor(const std::string &name) const;
 
 private:
-  std::filesystem::path root;
+  std::filesystem::path root, configPath;
+  /// Null for safetensors.
+  const GgufArchitecture *architecture = nullptr;
   std::unique_ptr<nlohmann::json> configuration;
-
-  std::map<std::string, Tensor> byName;
+  Tensors byName;
 };
 
 } // namespace moec

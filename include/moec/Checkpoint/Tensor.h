@@ -14,7 +14,6 @@ namespace moec {
 struct Tensor {
   using Reader = std::function<void(size_t firstElement, std::span<float>)>;
 
-  /// As stored, for messages: the name under which a checkpoint lists it may be another.
   std::string name;
   std::filesystem::path file;
   /// A type that holds every value exactly.
@@ -24,6 +23,8 @@ struct Tensor {
   Reader reader;
   /// If not empty, the error for a model that uses this tensor.
   std::string defect{};
+  /// For messages. It differs from `name` where the checkpoint renamed or assembled the tensor.
+  std::string storedName{};
 
   /// In elements.
   size_t size() const;

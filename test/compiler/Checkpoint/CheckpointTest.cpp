@@ -1,12 +1,9 @@
 // Reading checkpoints: the forms that they come in, and the ways in which they break.
 #include "moec/Checkpoint/Checkpoint.h"
 #include "TemporaryFolder.h"
-#include "moec/Checkpoint/Safetensors.h"
+#include "lib/Checkpoint/Safetensors.h"
 
 #include <nlohmann/json.hpp>
-
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <random>
@@ -37,9 +34,39 @@ std::string textOf(const Tensor &tensor) {
 }
 
 std::vector<Tensor> parse(const std::string &bytes) {
-  const moert::File file(fdopen(memfd_create("random", 0), "w"));
-  EXPECT_EQ(write(fileno(file.get()), bytes.data(), bytes.size()), std::ssize(bytes));
-  return readSafetensors(fmt::format("/dev/fd/{}", fileno(file.get())));
+  std::vector<Tensor> tensors;
+  for (const Stored &stored : withFile(bytes, readSafetensors))
+    if (stored.type == "F32" || stored.type == "F16" || stored.type == "BF16")
+      tensors.push_back(stored.decoded());
+  return tensors;
+}
+
+std::vector<float> valuesOf(const Tensor &tensor) {
+  std::vector<float> floats(tensor.size());
+  tensor.read(0, floats);
+  return floats;
+}
+
+struct Entry {
+  std::string name, type;
+  std::vector<size_t> shape;
+  std::string bytes;
+};
+
+std::string fileOf(const std::vector<Entry> &entries) {
+  json header;
+  std::string data;
+  for (const auto &[name, type, shape, bytes] : entries) {
+    header[name] = {{"dtype", type},
+                    {"shape", shape},
+                    {"data_offsets", {data.size(), data.size() + bytes.size()}}};
+    data += bytes;
+  }
+  return safetensors(header.dump(), data);
+}
+
+std::string bytesOf(const std::vector<float> &floats) {
+  return {reinterpret_cast<const char *>(floats.data()), floats.size() * sizeof(float)};
 }
 
 class CheckpointTest : public TemporaryFolder {
@@ -50,7 +77,7 @@ protected:
     save("model.safetensors.index.json", json{{"weight_map", map}}.dump());
   }
   auto opening() const {
-    return [this] { const Checkpoint checkpoint(folder); };
+    return [this] { const Checkpoint checkpoint(folder, {}); };
   }
 };
 
@@ -59,7 +86,7 @@ TEST_F(CheckpointTest, ReadsShardsThatAreLinksIntoACache) {
                                   folder / "1.safetensors");
   save("2.safetensors", oneTensor("b", "BBBBbbbb"));
   saveIndex({{"a", "1.safetensors"}, {"b", "2.safetensors"}});
-  const Checkpoint checkpoint(folder);
+  const Checkpoint checkpoint(folder, {});
   EXPECT_EQ(textOf(checkpoint.tensor("a")), "AAAA");
   EXPECT_EQ(textOf(checkpoint.tensor("b")), "BBBBbbbb");
   EXPECT_EQ(checkpoint.tensor("a").file, folder / "1.safetensors");
@@ -68,14 +95,14 @@ TEST_F(CheckpointTest, ReadsShardsThatAreLinksIntoACache) {
 
 TEST_F(CheckpointTest, ReadsTensorsAfterAnUnpaddedHeader) {
   save("model.safetensors", oneTensor("a", "abcdefgh", 3));
-  const Checkpoint checkpoint(folder);
+  const Checkpoint checkpoint(folder, {});
   EXPECT_EQ(textOf(checkpoint.tensor("a")), "abcdefgh");
 }
 
 TEST_F(CheckpointTest, ReadsAConfigSavedOnWindows) {
   save("model.safetensors", oneTensor("a", "AAAA"));
   save("config.json", "\xEF\xBB\xBF{\r\n  \"hidden_size\": 12\r\n}\r\n");
-  EXPECT_EQ(Checkpoint(folder).config()["hidden_size"], 12);
+  EXPECT_EQ(Checkpoint(folder, {}).config()["hidden_size"], 12);
 }
 
 TEST_F(CheckpointTest, NamesABrokenConfig) {
@@ -123,12 +150,16 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAFile) {
       {"<!DOCTYPE html>", "is no safetensors file"},
       {safetensors("{\"a\":" + std::string(100000, '['), ""), "nested"},
       {safetensors(R"({"a": 3})", ""), "tensor a has no valid dtype"},
-      {entry(R"("dtype": "F8_E4M3", "shape": [8], "data_offsets": [0, 8])"),
-       "tensor a has the unsupported type F8_E4M3"},
+      {safetensors("{\"a\":[" + std::string(10'000'000, ','), ""), "more than 10000000 values"},
+      {entry(R"("dtype": "F16", "shape": [1, 1, 1, 1, 1, 1, 1, 1, 4], "data_offsets": [0, 8])"),
+       "tensor a has 9 dimensions"},
+      {entry(
+           R"("dtype": "F32", "shape": [2], "data_offsets": [0, 8]}, "b": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8])"),
+       "tensor b overlaps tensor a"},
       {entry(R"("dtype": "F16", "shape": [2, 3], "data_offsets": [0, 8])"),
        "tensor a has 8 bytes, which disagrees with its shape [2, 3]"},
       {entry(R"("dtype": "F16", "shape": [4294967296, 4294967296], "data_offsets": [0, 0])"),
-       "disagrees"},
+       "the limit is"},
       {entry(R"("dtype": "F16", "shape": [-2, -2], "data_offsets": [0, 8])"), "no valid shape"},
       {entry(R"("dtype": "F16", "shape": [4], "data_offsets": [8, 0])"), "no valid data_offsets"},
   };
@@ -136,6 +167,59 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAFile) {
     save("model.safetensors", bytes);
     EXPECT_THAT(opening(), failsWith("model.safetensors: ", message));
   }
+}
+
+TEST_F(CheckpointTest, AnUnsupportedTypeMattersOnlyInATensorThatIsUsed) {
+  save("model.safetensors", fileOf({{"a", "F32", {1}, "AAAA"},
+                                    {"b", "I32", {1}, "BBBB"},
+                                    {"c.weight", "F8_E4M3", {1, 1}, "C"}}));
+  const Checkpoint checkpoint(folder, {});
+  EXPECT_EQ(checkpoint.tensors().size(), 3U);
+  EXPECT_EQ(textOf(checkpoint.tensor("a")), "AAAA");
+  EXPECT_THAT([&] { checkpoint.tensor("b"); },
+              failsWith("model.safetensors: tensor b has the unsupported type I32"));
+  EXPECT_THAT([&] { checkpoint.tensor("c.weight"); }, failsWith("c.weight_scale_inv are missing"));
+}
+
+TEST_F(CheckpointTest, ScalesFp8ByBlocksOfWhichTheLastArePartial) {
+  save("config.json",
+       R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}})");
+  // 1, 448, the least subnormal; -2, 1.125, 0; then a row of ones.
+  const std::string codes("\x38\x7E\x01\xC0\x39\x00\x38\x38\x38", 9);
+  save("model.safetensors", fileOf({{"a.weight", "F8_E4M3", {3, 3}, codes},
+                                    {"a.weight_scale_inv", "F32", {2, 2}, bytesOf({2, 512, 5, 7})},
+                                    {"b.weight", "F8_E4M3", {3, 3}, codes},
+                                    {"b.weight_scale_inv", "F32", {1, 1}, bytesOf({1})},
+                                    {"c.weight", "F8_E4M3", {1, 1}, "\xFF"},
+                                    {"c.weight_scale_inv", "F32", {1, 1}, bytesOf({1})}}));
+  const Checkpoint checkpoint(folder, {});
+  EXPECT_EQ(valuesOf(checkpoint.tensor("a.weight")),
+            std::vector<float>({2, 896, 1, -4, 2.25, 0, 5, 5, 7}));
+  EXPECT_THAT([&] { checkpoint.tensor("b.weight"); },
+              failsWith("b.weight_scale_inv is F32 [1, 1], which does not fit"));
+  EXPECT_THAT([&] { valuesOf(checkpoint.tensor("c.weight")); }, failsWith("c.weight holds a NaN"));
+  EXPECT_EQ(checkpoint.tensors().size(), 3U);
+
+  save("config.json",
+       R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [0, 2]}})");
+  EXPECT_THAT(opening(), failsWith("config.json", "weight_block_size is [0,2]"));
+}
+
+TEST_F(CheckpointTest, StacksAsManyExpertsAsTheLargestModelsHave) {
+  constexpr size_t kLayers = 80, kExperts = 384;
+  std::vector<Entry> entries;
+  for (size_t index = 0; index < kLayers * kExperts; ++index)
+    for (const char *projection : {"gate", "up", "down"})
+      entries.push_back({fmt::format("model.layers.{}.mlp.experts.{}.{}_proj.weight",
+                                     index / kExperts, index % kExperts, projection),
+                         "F32",
+                         {1, 1},
+                         bytesOf({static_cast<float>(entries.size())})});
+  save("model.safetensors", fileOf(entries));
+  const Checkpoint checkpoint(folder, {});
+  EXPECT_EQ(checkpoint.tensors().size(), 2 * kLayers);
+  const Tensor &last = checkpoint.tensor("model.layers.79.mlp.experts.down_proj");
+  EXPECT_EQ(valuesOf(last).back(), entries.size() - 1);
 }
 
 /// Up to five tensors of any supported type and of up to three dimensions, empty ones too.

@@ -6,6 +6,9 @@
 
 #include <gmock/gmock.h>
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstdlib>
 
 class TemporaryFolder : public testing::Test {
@@ -24,6 +27,13 @@ protected:
 
   std::filesystem::path folder;
 };
+
+/// Calls `read` with the path of a file in memory, which is quick enough for thousands of rounds.
+auto withFile(std::string_view bytes, const auto &read) {
+  const moert::File file(fdopen(memfd_create("test", 0), "w"));
+  EXPECT_EQ(write(fileno(file.get()), bytes.data(), bytes.size()), std::ssize(bytes));
+  return read(fmt::format("/dev/fd/{}", fileno(file.get())));
+}
 
 /// Matches a function that throws an error with all these parts in its message.
 template <class... Parts>
