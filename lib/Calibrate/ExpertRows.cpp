@@ -77,7 +77,7 @@ std::vector<std::vector<float>> ExpertRows::scores(Rule rule) const {
         scores[row].push_back(routeScore(part, row, rank));
     return scores;
   }
-  return neuronScores(params, count, operand(Input), operand(Routes), operand(Scales),
+  return residualScores(params, count, operand(Input), operand(Routes), operand(Scales),
                       operand(GateUp));
 }
 

@@ -238,7 +238,9 @@ void ResidualGluOp::describe(Description &step) {
   step.within("a share", getPrefillShare().value_or(0), 0, 1);
   step.useSplit(getScales(), Form::ExpertScales);
   step.useSplit(getResidual(), Form::ExpertResidual);
-  step.bits = step.find(getAu().getDefiningOp<SplitRouteOp>().getGateUp()).getBits().value_or(0);
+  auto base = getAu().getDefiningOp<SplitRouteOp>();
+  step.bits = step.find(base.getGateUp()).getBits().value_or(0);
+  step.thresholdAt(base.getThreshold());
 }
 
 void BaseDownOp::describe(Description &step) {

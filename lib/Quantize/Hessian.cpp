@@ -19,7 +19,7 @@ namespace {
 /// Of the median diagonal entry, added to all: it bounds how far feedback can move a weight.
 constexpr float kDamping = 0.02F;
 /// The diagonal is better known than the rest, and counts for this many more samples an input.
-constexpr float kPriorSamplesPerInput = 0.5F;
+constexpr float kPriorSamplesPerInput = 1.5F;
 
 /// With this many samples, the inputs' costs count half, in their logarithms.
 constexpr float kCostSamples = 8;

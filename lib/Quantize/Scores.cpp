@@ -12,9 +12,9 @@ namespace moec {
 
 using namespace moert;
 
-std::vector<std::vector<float>> neuronScores(const ParamsT &params, std::uint32_t rows,
-                                             const void *q, const void *routes, const void *scales,
-                                             const void *gateUp) {
+std::vector<std::vector<float>> residualScores(const ParamsT &params, std::uint32_t rows,
+                                               const void *q, const void *routes,
+                                               const void *scales, const void *gateUp) {
   const Pages products = runKernel(Kernel::SplitRoute, params, rows, {q, routes, scales, gateUp});
   const SplitLayout layout(params.neurons, params.width);
   const float levelsPerRms = levelsPerRmsOf(params.bits);
@@ -30,10 +30,13 @@ std::vector<std::vector<float>> neuronScores(const ParamsT &params, std::uint32_
       const auto scale = [&](NeuronRow which, size_t neuron) {
         return static_cast<const float *>(scales)[layout.scaleIndex(route.expert, which) + neuron];
       };
-      for (size_t n = 0; n < params.neurons; ++n)
-        scores[row].push_back(neuronScore(a[n], u[n], 1 / (1 + std::exp(-a[n])),
-                                          route.gate * scale(DownRow, n), scale(GateRow, n),
-                                          scale(UpRow, n), energy, levelsPerRms));
+      for (size_t n = 0; n < params.neurons; ++n) {
+        const NeuronScores score =
+            neuronScores(a[n], u[n], 1 / (1 + std::exp(-a[n])), route.gate * scale(DownRow, n),
+                         scale(GateRow, n), scale(UpRow, n), energy, levelsPerRms);
+        for (const float value : score.rows)
+          scores[row].push_back(value);
+      }
     }
   });
   return scores;

@@ -90,8 +90,8 @@ const char *Cpu::simdTarget() const {
 ResidualCounts Cpu::counts() const {
   ResidualCounts total;
   for (const Worker &worker : state->workers) {
-    total.activeNeurons += worker.counts.activeNeurons;
-    total.criticalNeurons += worker.counts.criticalNeurons;
+    total.activeRows += worker.counts.activeRows;
+    total.criticalRows += worker.counts.criticalRows;
     total.logits += worker.counts.logits;
     total.refinedLogits += worker.counts.refinedLogits;
   }

@@ -11,7 +11,8 @@ namespace moert {
 
 /// What the CPU has read that depends on the text.
 struct ResidualCounts {
-  std::uint64_t activeNeurons = 0, criticalNeurons = 0;
+  /// Of the experts' residuals; a neuron has three.
+  std::uint64_t activeRows = 0, criticalRows = 0;
   std::uint64_t logits = 0, refinedLogits = 0;
 };
 

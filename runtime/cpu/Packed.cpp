@@ -80,7 +80,7 @@ void refineLogits(const Launch &launch, Worker &worker) {
     size_t pending[kRowsInFlight];
     size_t found = 0;
     const auto refine = [&](size_t output) HWY_ATTR {
-      const std::int32_t dot = reader.dot<1>(residual + layout.rowOffset(output), input)[0];
+      const std::int32_t dot = reader.dot<1>({residual + layout.rowOffset(output)}, input)[0];
       y[output] += centred(dot, input.trailer(), reader.twiceCentre) * scales[output];
     };
 

@@ -98,15 +98,15 @@ struct ResidualReader {
     CodeOps().lookUpIn(table, word, low, high);
   }
 
-  /// The products of `x` with kCount dotted rows that lie one after another.
+  /// The products of `x` with kCount dotted rows.
   template <size_t kCount>
-  HWY_INLINE std::array<std::int32_t, kCount> dot(const std::uint8_t *unit, Int8Row x) const {
-    const size_t rowBytes = residualRowBytes(x.size, bits);
+  HWY_INLINE std::array<std::int32_t, kCount>
+  dot(const std::array<const std::uint8_t *, kCount> &rows, Int8Row x) const {
     Ints sums[kCount][2];
     MOE_UNROLLED
     for (auto &pair : sums)
       pair[0] = pair[1] = hn::Zero(kI32);
-    for (size_t k = 0; k < x.size; k += kUnitWeights, unit += unitBytes) {
+    for (size_t k = 0, unit = 0; k < x.size; k += kUnitWeights, unit += unitBytes) {
       MOE_UNROLLED
       for (size_t byte = 0; byte < kLineBytes; byte += kVectorBytes) {
         const std::int8_t *inputs = x.values + k + 2 * byte;
@@ -118,7 +118,7 @@ struct ResidualReader {
         for (size_t row = 0; row < kCount; ++row) {
           Levels low;
           Levels high;
-          lookUp(nibbles(unit + row * rowBytes, byte), low, high);
+          lookUp(nibbles(rows[row] + unit, byte), low, high);
           sums[row][0] = dotQuads(low, evenQuads, sums[row][0]);
           sums[row][1] = dotQuads(high, oddQuads, sums[row][1]);
         }

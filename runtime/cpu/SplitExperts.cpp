@@ -1,4 +1,4 @@
-// Split experts with arbitration: the base for every neuron, the residual for the critical ones.
+// Split experts with arbitration: the base for every neuron, the residual for critical rows.
 // The three kernels of a hybrid layer and their fused form share every routine, so they agree.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/SplitExperts.cpp"
@@ -13,7 +13,7 @@ namespace {
 
 /// Residual rows are requested during the base's products, but a core whose queue is full drops
 /// some requests. So each row is requested again, this many rows before its use.
-constexpr size_t kRowsAhead = 8;
+constexpr size_t kRowsAhead = 12;
 
 /// A kernel's operands; it lacks the weights that it does not read.
 struct Layer {
@@ -27,8 +27,7 @@ struct Layer {
   const float *scales = nullptr;
   const std::uint8_t *gateUp = nullptr, *down = nullptr, *residual = nullptr;
 
-  /// Of one neuron's residual.
-  size_t dottedBytes() const { return layout.residualOffset(0, 0, DownRow); }
+  size_t residualRowBytes() const { return layout.residualOffset(0, 0, UpRow); }
 };
 
 /// 64 neurons of one route.
@@ -46,9 +45,9 @@ struct Chunk {
   const std::uint8_t *base(const Layer &layer, NeuronRow row) const {
     return layer.gateUp + layer.layout.gateUpOffset(layer.routes[route].expert, index, row);
   }
-  const std::uint8_t *residual(const Layer &layer, size_t neuron) const {
+  const std::uint8_t *residual(const Layer &layer) const {
     return layer.residual +
-           layer.layout.residualOffset(layer.routes[route].expert, index * kChunkNeurons + neuron);
+           layer.layout.residualOffset(layer.routes[route].expert, index * kChunkNeurons);
   }
 };
 
@@ -78,7 +77,7 @@ HWY_INLINE void sigmoids(const float *a, float *result) {
     store(sigmoid(load(a + i)), result + i);
 }
 
-/// Computes a and u from the base, chooses the critical neurons, and writes h of the others.
+/// Computes a and u from the base, chooses the critical rows, and writes h of neurons with none.
 CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gathered,
                        float *HWY_RESTRICT a, float *HWY_RESTRICT u, float *HWY_RESTRICT h) {
   const Int8Row x = rotatedRow(layer.launch, chunk.route / layer.top);
@@ -97,7 +96,7 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gather
   scalePanel(dots[0], x.trailer(), layer.twiceCentre, upScales, u);
 
   float gates[kChunkNeurons];
-  float scores[kChunkNeurons];
+  float scores[NeuronRows][kChunkNeurons];
   sigmoids(a, gates);
   const float gate = layer.routes[chunk.route].gate;
   const float energy = x.trailer().energy;
@@ -105,66 +104,102 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gather
   for (size_t n = 0; n < kChunkNeurons; ++n) {
     const float reach = gate * downScales[n];
     h[n] = neuronOutput(a[n], u[n], gates[n], reach);
-    scores[n] =
-        neuronScore(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy, levelsPerRms);
+    const NeuronScores score =
+        neuronScores(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy, levelsPerRms);
+    for (const NeuronRow row : {GateRow, UpRow, DownRow})
+      scores[row][n] = score.rows[row];
   }
-  CriticalBits bits = 0;
+  CriticalBits bits{};
+  const Floats threshold = hn::Set(kF32, layer.launch.params.threshold);
   for (size_t n = 0; n < kChunkNeurons; n += kLanes) {
-    const auto critical = load(scores + n) > hn::Set(kF32, layer.launch.params.threshold);
-    store(hn::IfThenZeroElse(critical, load(h + n)), h + n);
-    bits |= hn::BitsFromMask(kF32, critical) << n;
+    Floats plain = load(h + n);
+    MOE_UNROLLED
+    for (size_t row = 0; row < NeuronRows; ++row) {
+      const auto critical = load(scores[row] + n) > threshold;
+      plain = hn::IfThenZeroElse(critical, plain);
+      bits.rows[row] |= hn::BitsFromMask(kF32, critical) << n;
+    }
+    store(plain, h + n);
   }
   return bits;
 }
 
-/// Those of the critical neurons' residuals of gate and up.
-Lines dottedLines(const Layer &layer, Chunk chunk, CriticalBits bits, LineList &list) {
-  for (; bits != 0; bits &= bits - 1)
-    list.add(chunk.residual(layer, std::countr_zero(bits)), layer.dottedBytes());
-  return list.drain();
-}
+/// The critical rows of gate and up in a chunk's residual.
+class DottedRows {
+public:
+  void select(const Layer &layer, Chunk chunk, const CriticalBits &bits) {
+    first = chunk.residual(layer);
+    rowBytes = layer.residualRowBytes();
+    count = 0;
+    for (const NeuronRow row : {GateRow, UpRow})
+      for (NeuronBits left = bits.rows[row]; left != 0; left &= left - 1)
+        indices[count++] = std::countr_zero(left) * NeuronRows + row;
+  }
 
-/// Writes h of the critical neurons, from base and residual together, and zero for the others.
-HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, CriticalBits bits, const float *baseA,
-                        const float *baseU, float *h, ResidualCounts &counts, Lines gathered = {}) {
-  counts.criticalNeurons += std::popcount(bits);
-  counts.activeNeurons +=
-      std::min(kChunkNeurons, layer.launch.params.neurons - chunk.index * kChunkNeurons);
+  size_t size() const { return count; }
+  size_t neuron(size_t i) const { return indices[i] / NeuronRows; }
+  NeuronRow row(size_t i) const { return static_cast<NeuronRow>(indices[i] % NeuronRows); }
+  const std::uint8_t *codes(size_t i) const { return first + indices[i] * rowBytes; }
+
+  Lines lines(LineList &list) const {
+    for (size_t i = 0; i < count; ++i)
+      list.add(codes(i), rowBytes);
+    return list.drain();
+  }
+  void requestAgain(size_t from, size_t end) const {
+    for (size_t i = from; i < std::min(end, count); ++i)
+      prefetchBytes(codes(i), rowBytes);
+  }
+
+private:
+  const std::uint8_t *first = nullptr;
+  size_t rowBytes = 0, count = 0;
+  std::uint8_t indices[2 * kChunkNeurons] = {};
+};
+
+/// Writes h of the `critical` neurons, from the base and the residual of `rows`, and zero for the
+/// others.
+HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, NeuronBits critical,
+                        const DottedRows &rows, const float *baseA, const float *baseU, float *h,
+                        ResidualCounts &counts, Lines gathered = {}) {
+  counts.criticalRows += rows.size();
+  counts.activeRows += NeuronRows * std::min(kChunkNeurons, layer.launch.params.neurons -
+                                                                chunk.index * kChunkNeurons);
   std::fill_n(h, kChunkNeurons, 0.0F);
-  if (bits == 0)
+  if (critical == 0)
     return;
   const Int8Row x = rotatedRow(layer.launch, chunk.route / layer.top);
-  const float *gateScales = chunk.scales(layer, GateRow);
-  const float *upScales = chunk.scales(layer, UpRow);
-  const float *downScales = chunk.scales(layer, DownRow);
+  const float *scales[] = {chunk.scales(layer, GateRow), chunk.scales(layer, UpRow),
+                           chunk.scales(layer, DownRow)};
   const ResidualReader reader = layer.reader;
-  float a[kChunkNeurons] = {};
-  float u[kChunkNeurons];
-  CriticalBits ahead = bits;
-  const auto requestAgain = [&] {
-    if (ahead != 0)
-      prefetchBytes(chunk.residual(layer, std::countr_zero(ahead)), layer.dottedBytes());
-    ahead &= ahead - 1;
+  float au[2][kChunkNeurons];
+  std::copy_n(baseA, kChunkNeurons, au[GateRow]);
+  std::copy_n(baseU, kChunkNeurons, au[UpRow]);
+  const auto correct = [&](size_t i, std::int32_t dot) HWY_ATTR {
+    au[rows.row(i)][rows.neuron(i)] +=
+        centred(dot, x.trailer(), reader.twiceCentre) * scales[rows.row(i)][rows.neuron(i)];
   };
-  for (size_t i = 0; i < kRowsAhead; ++i)
-    requestAgain();
-  for (CriticalBits left = bits; left != 0; left &= left - 1) {
-    const size_t n = std::countr_zero(left);
-    request(takeShare(gathered, std::popcount(left)));
-    requestAgain();
-    const auto dots = reader.dot<2>(chunk.residual(layer, n), x);
-    a[n] = baseA[n] + centred(dots[GateRow], x.trailer(), reader.twiceCentre) * gateScales[n];
-    u[n] = baseU[n] + centred(dots[UpRow], x.trailer(), reader.twiceCentre) * upScales[n];
+  rows.requestAgain(0, kRowsAhead);
+  size_t i = 0;
+  for (; i + 2 <= rows.size(); i += 2) {
+    request(takeShare(gathered, (rows.size() - i) / 2));
+    rows.requestAgain(i + kRowsAhead, i + kRowsAhead + 2);
+    const auto dots = reader.dot<2>({rows.codes(i), rows.codes(i + 1)}, x);
+    correct(i, dots[0]);
+    correct(i + 1, dots[1]);
   }
+  if (i < rows.size())
+    correct(i, reader.dot<1>({rows.codes(i)}, x)[0]);
   float gates[kChunkNeurons];
-  sigmoids(a, gates);
-  for (CriticalBits left = bits; left != 0; left &= left - 1) {
-    const size_t n = std::countr_zero(left);
-    h[n] = neuronOutput(a[n], u[n], gates[n], layer.routes[chunk.route].gate * downScales[n]);
+  sigmoids(au[GateRow], gates);
+  for (; critical != 0; critical &= critical - 1) {
+    const size_t n = std::countr_zero(critical);
+    h[n] = neuronOutput(au[GateRow][n], au[UpRow][n], gates[n],
+                        layer.routes[chunk.route].gate * scales[DownRow][n]);
   }
 }
 
-/// The summed residual rows of one route that have a weight other than zero.
+/// The critical rows of down in one route's residual.
 class ResidualSum {
 public:
   ResidualSum(const Layer &layer, Worker &worker)
@@ -172,18 +207,28 @@ public:
         weights(worker.scratch<std::int8_t>(layer.layout.neurons)),
         list(worker, layer.layout.neurons, layer.layout.width / 2) {}
 
-  void select(size_t expert, Int8Row h) {
+  /// Returns how many there are. `rounded` is `h` in int8.
+  size_t select(size_t expert, const float *h, Int8Row rounded) {
     count = 0;
-    const auto take = [&](size_t neuron, std::int8_t weight) {
+    input = {rounded.trailer().step, 0, 0};
+    const auto take = [&](size_t neuron, std::int8_t weight, bool wanted) {
       rows[count] = layer.residual + layer.layout.residualOffset(expert, neuron, DownRow);
-      weights[count++] = weight;
+      weights[count] = weight;
+      input.sum += wanted * weight;
+      count += wanted;
     };
-    for (size_t first = 0; first < h.size; first += kVectorBytes)
-      for (auto bits = hn::BitsFromMask(kI8, hn::Load(kI8, h.values + first) != hn::Zero(kI8));
-           bits != 0; bits &= bits - 1)
-        take(first + std::countr_zero(bits), h.values[first + std::countr_zero(bits)]);
+    for (size_t first = 0; first < rounded.size; first += kVectorBytes)
+      for (auto bits =
+               hn::BitsFromMask(kI8, hn::Load(kI8, rounded.values + first) != hn::Zero(kI8));
+           bits != 0; bits &= bits - 1) {
+        // Without a branch, which would be a coin toss.
+        const size_t neuron = first + std::countr_zero(bits);
+        take(neuron, rounded.values[neuron], downScore(h[neuron]) > layer.launch.params.threshold);
+      }
+    const size_t selected = count;
     while (count % kQuadInputs != 0)
-      take(0, 0);
+      take(0, 0, true);
+    return selected;
   }
 
   Lines linesOf(Range columns) {
@@ -193,8 +238,7 @@ public:
     return list.drain();
   }
 
-  HWY_FLATTEN void addColumn(size_t column, size_t endColumn, const Int8Trailer &h,
-                             float *y) const {
+  HWY_FLATTEN void addColumn(size_t column, size_t endColumn, float *y) const {
     const ResidualReader reader = layer.reader;
     std::int32_t dots[kSummedLineOutputs];
     for (size_t part = 0; part < kLineParts; ++part) {
@@ -216,7 +260,7 @@ public:
       for (size_t line = 0; line < 2 * kPanelLines; ++line)
         hn::StoreU(sums[line], kI32, dots + line * kLineOutputs + part * kLanes);
     }
-    addCentred(dots, kSummedLineOutputs, h, reader.twiceCentre, y);
+    addCentred(dots, kSummedLineOutputs, input, reader.twiceCentre, y);
   }
 
 private:
@@ -225,6 +269,8 @@ private:
   std::int8_t *weights;
   LineList list;
   size_t count = 0;
+  /// Of `weights`.
+  Int8Trailer input{};
 };
 
 /// Takes kInputs buffers of h through down: each through the base if kBase, and the last through
@@ -260,7 +306,9 @@ void throughDown(const Layer &layer, Worker &worker, std::array<const float *, k
         roundToInt8(hs[i] + route * layout.neurons, layout.neurons, rounded[i]);
       Lines gathered;
       if constexpr (kResidual) {
-        residual.select(expert, inputs.back());
+        const size_t selected =
+            residual.select(expert, hs.back() + route * layout.neurons, inputs.back());
+        worker.counts.criticalRows += columns.begin == 0 ? selected : 0;
         gathered = residual.linesOf(columns);
       }
       if constexpr (kBase) {
@@ -281,8 +329,7 @@ void throughDown(const Layer &layer, Worker &worker, std::array<const float *, k
       request(gathered);
       if constexpr (kResidual)
         for (size_t column = columns.begin; column < columns.end; ++column)
-          residual.addColumn(column, columns.end, inputs.back().trailer(),
-                             residualSum + column * kSummedLineOutputs);
+          residual.addColumn(column, columns.end, residualSum + column * kSummedLineOutputs);
     }
 
     for (size_t i = outputs.begin; i < outputs.end; i += kLanes) {
@@ -322,12 +369,16 @@ void residualGlu(const Launch &launch, Worker &worker) {
   const auto bitsOf = [&](Chunk chunk) {
     return launch.operand<CriticalBits>(3)[chunk.offset(layer) / kChunkNeurons];
   };
-  LineList list(worker, kChunkNeurons, layer.dottedBytes());
+  LineList list(worker, 2 * kChunkNeurons, layer.residualRowBytes());
+  DottedRows rows[2];
   for (size_t i = 0; i < chunks.size(); ++i) {
+    if (i == 0)
+      rows[0].select(layer, chunks[0], bitsOf(chunks[0]));
+    DottedRows &next = rows[(i + 1) % 2];
+    next.select(layer, chunks[i + 1], bitsOf(chunks[i + 1]));
     const float *a = preactivations(layer, chunks[i], launch.operand<float>(2));
-    refine(layer, chunks[i], bitsOf(chunks[i]), a, a + layer.layout.neurons,
-           h + chunks[i].offset(layer), worker.counts,
-           dottedLines(layer, chunks[i + 1], bitsOf(chunks[i + 1]), list));
+    refine(layer, chunks[i], bitsOf(chunks[i]).neurons(), rows[i % 2], a, a + layer.layout.neurons,
+           h + chunks[i].offset(layer), worker.counts, next.lines(list));
   }
   worker.barrier();
   throughDown<1, false, true>(layer, worker, {h}, launch.operand<float>(7));
@@ -351,19 +402,21 @@ void splitExperts(const Launch &launch, Worker &worker) {
   struct {
     alignas(kLineBytes) float a[kChunkNeurons], u[kChunkNeurons];
     CriticalBits bits;
+    DottedRows rows;
   } turns[2];
-  LineList list(worker, kChunkNeurons, layer.dottedBytes());
+  LineList list(worker, 2 * kChunkNeurons, layer.residualRowBytes());
   Lines gathered;
   for (size_t i = 0; i <= chunks.size(); ++i) {
     if (auto &turn = turns[i % 2]; i < chunks.size()) {
       turn.bits = arbitrate(layer, chunks[i], chunks[i + 1], gathered, turn.a, turn.u,
                             others + chunks[i].offset(layer));
-      gathered = dottedLines(layer, chunks[i], turn.bits, list);
+      turn.rows.select(layer, chunks[i], turn.bits);
+      gathered = turn.rows.lines(list);
     } else {
       request(gathered);
     }
     if (const auto &turn = turns[(i + 1) % 2]; i > 0)
-      refine(layer, chunks[i - 1], turn.bits, turn.a, turn.u,
+      refine(layer, chunks[i - 1], turn.bits.neurons(), turn.rows, turn.a, turn.u,
              critical + chunks[i - 1].offset(layer), worker.counts);
   }
   worker.barrier();

@@ -78,8 +78,8 @@ BenchmarkResult measureDecode(Model &model, std::span<const Token> text,
   });
 
   const ResidualCounts after = model.counts();
-  result.criticalShare = shareOf(after.criticalNeurons - before.criticalNeurons,
-                                 after.activeNeurons - before.activeNeurons);
+  result.criticalShare =
+      shareOf(after.criticalRows - before.criticalRows, after.activeRows - before.activeRows);
   result.refinedLogitShare =
       shareOf(after.refinedLogits - before.refinedLogits, after.logits - before.logits);
   const double rows = options.batch;

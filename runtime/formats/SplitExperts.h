@@ -1,4 +1,4 @@
-// The weights of one layer's split experts, and the rule that says which neurons are critical.
+// The weights of one layer's split experts, and the rule that says which rows are critical.
 //
 // A neuron is three rotated rows (gate, up, and its column of down) with a scale each. Neurons are
 // padded to whole chunks. Padding and pinned neurons have scales of zero, so they add nothing.
@@ -17,11 +17,20 @@ struct Route {
   float gate;
 };
 
-/// A chunk of neurons is one panel of gate and one of up, and one word of critical bits.
+/// A chunk of neurons is one panel of gate and one of up.
 inline constexpr size_t kChunkNeurons = kPanelOutputs;
-using CriticalBits = std::uint64_t;
 
 enum NeuronRow : std::uint8_t { GateRow, UpRow, DownRow, NeuronRows };
+
+/// A bit for each neuron of a chunk.
+using NeuronBits = std::uint64_t;
+
+/// The rows of a chunk that score above the threshold. A neuron is critical if any of its rows is.
+struct CriticalBits {
+  NeuronBits rows[NeuronRows];
+
+  MOE_INLINE NeuronBits neurons() const { return rows[GateRow] | rows[UpRow] | rows[DownRow]; }
+};
 
 /// Where things are in the four weights of a layer. An expert of `experts` gives a weight's size.
 struct SplitLayout {
@@ -76,17 +85,26 @@ MOE_INLINE float neuronOutput(float a, float u, float sigmoid, float reach) {
   return a * sigmoid * u * reach;
 }
 
-/// The squared output error that a neuron's residual would remove, up to a constant. A neuron is
-/// critical when this exceeds its layer's threshold. `a` and `u` come from the base, `sigmoid` is
-/// that of `a`, `energy` is the input's sum of squares, and `levelsPerRms` is the base's.
-MOE_INLINE float neuronScore(float a, float u, float sigmoid, float reach, float gateScale,
-                             float upScale, float energy, float levelsPerRms) {
-  // Error feedback removes about half of the error of gate and up that an input can see.
-  const float inputWeight = 0.5F * levelsPerRms * levelsPerRms;
-  const float h = neuronOutput(a, u, sigmoid, reach);
+/// The score of a neuron's row of down, from its neuronOutput. ResidualGlu scores it again, once
+/// gate and up are refined.
+MOE_INLINE float downScore(float h) { return h * h; }
+
+struct NeuronScores {
+  float rows[NeuronRows];
+};
+
+/// The squared output error that each row's residual would remove, up to a constant. Gate matters
+/// where u is large, and up where a is, so choosing rows one by one leaves a quarter less error
+/// than choosing whole neurons. `a` and `u` come from the base, `sigmoid` is that of `a`, `energy`
+/// is the input's sum of squares, and `levelsPerRms` is the base's.
+MOE_INLINE NeuronScores neuronScores(float a, float u, float sigmoid, float reach, float gateScale,
+                                     float upScale, float energy, float levelsPerRms) {
+  // Error feedback leaves about this much of the error of gate and up that an input can see.
+  const float seen = 0.65F * levelsPerRms * levelsPerRms * energy;
   const float byGate = u * sigmoid * (1 + a * (1 - sigmoid)) * gateScale * reach;
   const float byUp = a * sigmoid * upScale * reach;
-  return h * h + inputWeight * energy * (byGate * byGate + byUp * byUp);
+  return {
+      {seen * byGate * byGate, seen * byUp * byUp, downScore(neuronOutput(a, u, sigmoid, reach))}};
 }
 
 } // namespace moert

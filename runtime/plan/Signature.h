@@ -32,11 +32,12 @@
 // PinnedGlu     x[width], routes, PinnedLayout of `neurons` -> y[width]
 //
 // SplitRoute    q, routes, scales, gateUp -> au[top][a, u][N], CriticalBits[top][N / 64], h[top][N]
-//               a and u are the base's products, and bit i marks neuron i of a chunk as critical:
-//               neuronScore > threshold. h is neuronOutput, but 0 for critical neurons.
+//               a and u are the base's products, and a row is critical where neuronScores >
+//               threshold. h is neuronOutput, but 0 for critical neurons.
 // ResidualGlu   q, routes, au, critical, scales, residual -> h[top][N], y[W]
-//               Adds the residual's products to a and u of the critical neurons. h is their
-//               neuronOutput, and 0 for the others; y is h through the residual of down.
+//               Adds the residual's products to a and u where their rows are critical. h is the
+//               critical neurons' neuronOutput, and 0 for the others. y is h through the residual
+//               of down, in the rows whose downScore is then above the threshold.
 // BaseDown      h[top][N], routes, down -> y[W]            h through the base of down.
 //               On its way through down, each route's h is rounded to int8 as Int8Trailer says.
 // SplitExperts  q, routes, scales, gateUp, down, residual, workspace -> y[W]; CPU only. Bit for bit

@@ -142,15 +142,21 @@ struct SelectNeurons {
     const size_t neurons = launch.split().neurons;
     const RotatedRow q(launch, 0, slot / launch.params.top);
     const float s = sigmoid(a);
-    const bool critical = neuronScore(a, u, s, reach, gateScale, upScale, q.trailer().energy,
-                                      Code::kLevelsPerRms) > launch.params.threshold;
+    const NeuronScores scores =
+        neuronScores(a, u, s, reach, gateScale, upScale, q.trailer().energy, Code::kLevelsPerRms);
     neuron.storeProducts(launch, 4);
-    rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : neuronOutput(a, u, s, reach);
 
     // A slice has eight neurons in a row, so each byte of the critical bits has one writer.
-    const std::uint32_t votes = ballot(critical);
-    if (column() == 0)
-      rowOf<std::uint8_t>(launch, 5, slot, neurons / 8)[index / 8] = votes >> member();
+    CriticalBits &bits = rowOf<CriticalBits>(launch, 5, slot, neurons / kChunkNeurons)[index / kChunkNeurons];
+    bool critical = false;
+    for (unsigned row = 0; row < NeuronRows; ++row) {
+      const bool above = scores.rows[row] > launch.params.threshold;
+      critical |= above;
+      const std::uint32_t votes = ballot(above);
+      if (column() == 0)
+        reinterpret_cast<std::uint8_t *>(&bits.rows[row])[index % kChunkNeurons / 8] = votes >> member();
+    }
+    rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : neuronOutput(a, u, s, reach);
   }
 };
 

@@ -103,18 +103,22 @@ struct ResidualGluKernel : TaskKernel {
     const Route route = launch.operand<Route>(1)[slot];
     const RotatedRow q(launch, 0, row);
 
+    const CriticalBits bits =
+        rowOf<CriticalBits>(launch, 3, slot, layout.chunks())[first / kChunkNeurons];
     float h = 0;
-    for (std::uint32_t left = rowOf<std::uint8_t>(launch, 3, slot, layout.neurons / 8)[first / 8];
-         left != 0; left &= left - 1) {
+    for (std::uint32_t left = bits.neurons() >> first % kChunkNeurons & 0xFF; left != 0;
+         left &= left - 1) {
       const unsigned neuron = first + lowestBit(left);
       const auto scale = [&](NeuronRow which) {
         return launch.operand<float>(4)[layout.scaleIndex(route.expert, which) + neuron];
       };
       const auto refined = [&](NeuronRow which) {
+        const float base = rowOf<float>(launch, 2, 2 * slot + which, layout.neurons)[neuron];
+        if ((bits.rows[which] >> neuron % kChunkNeurons & 1) == 0)
+          return base;
         const std::byte *codes =
             launch.operands[5] + layout.residualOffset(route.expert, neuron, which);
-        return rowOf<float>(launch, 2, 2 * slot + which, layout.neurons)[neuron] +
-               scale(which) * residualProduct<Code>(codes, q);
+        return base + scale(which) * residualProduct<Code>(codes, q);
       };
       const float a = refined(GateRow), u = refined(UpRow);
       if (neuron == first + member())
@@ -158,8 +162,8 @@ struct ResidualDownKernel : TaskKernel {
       const auto rounding = Int8Rounding::of(h, layout.neurons);
       int dots[kQuad] = {}, inputSum = 0;
       for (unsigned first = 0; first < layout.neurons; first += kSegmentNeurons) {
-        const unsigned count =
-            list(h, first, least(layout.neurons, first + kSegmentNeurons), rounding, terms);
+        const unsigned count = list(h, first, least(layout.neurons, first + kSegmentNeurons),
+                                    rounding, launch.params.threshold, terms);
         MOE_UNROLL(8)
         for (unsigned index = 0; index < count; ++index) {
           const Term term = terms[index];
@@ -185,12 +189,12 @@ struct ResidualDownKernel : TaskKernel {
   }
 
 private:
-  /// Lists the neurons from `first` to `end` whose h does not round to zero, and counts them.
+  /// Lists the neurons from `first` to `end` whose row of down is critical, and counts them.
   static MOE_DEVICE unsigned list(const float *h, unsigned first, unsigned end,
-                                  const Int8Rounding &rounding, Term *terms) {
+                                  const Int8Rounding &rounding, float threshold, Term *terms) {
     unsigned count = 0;
     for (unsigned neuron = first + member(); neuron < end; neuron += kWarpThreads) {
-      const int integer = rounding.round(h[neuron]);
+      const int integer = downScore(h[neuron]) > threshold ? rounding.round(h[neuron]) : 0;
       const std::uint32_t votes = ballot(integer != 0);
       if (integer != 0)
         terms[count + popCount(votes & ((1U << member()) - 1))] = {neuron, integer};

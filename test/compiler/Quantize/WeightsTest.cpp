@@ -154,8 +154,8 @@ TEST_F(SplitLayer, MoreCriticalNeuronsLowerTheError) {
   const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
   const Pages q = runKernel(Kernel::Rotate, params, kTokens, {seen.x.data()});
   std::vector<float> scores;
-  for (const auto &row : neuronScores(params, kTokens, q.data(), seen.routes.data(),
-                                      weights.scales.data(), weights.gateUp.data()))
+  for (const auto &row : residualScores(params, kTokens, q.data(), seen.routes.data(),
+                                        weights.scales.data(), weights.gateUp.data()))
     scores.insert(scores.end(), row.begin(), row.end());
   std::ranges::sort(scores, std::greater{});
 

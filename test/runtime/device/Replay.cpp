@@ -98,9 +98,13 @@ void Replay::compareRow(const Launch &launch, const Row &cpu, const Row &gpu) {
     const auto expected = as<float>(cpu[2]);
     std::vector<float> h(as<float>(gpu[2]).begin(), as<float>(gpu[2]).end());
     for (size_t n = 0; n < h.size(); ++n)
-      if (!agree(as<std::uint8_t>(cpu[1])[n / 8] >> n % 8 & 1,
-                 as<std::uint8_t>(gpu[1])[n / 8] >> n % 8 & 1))
-        h[n] = expected[n];
+      for (const NeuronRow row : {GateRow, UpRow, DownRow}) {
+        const auto bit = [&](const Row &of) {
+          return static_cast<int>(as<CriticalBits>(of[1])[n / kChunkNeurons].rows[row] >> n % kChunkNeurons & 1);
+        };
+        if (!agree(bit(cpu), bit(gpu)))
+          h[n] = expected[n];
+      }
     compareFloats(kernel, expected, h);
   } else if (kernel == Kernel::ResidualGlu || kernel == Kernel::BaseExperts) {
     const size_t neurons = as<float>(cpu[0]).size() / launch.params.top, tiesBefore = ties;

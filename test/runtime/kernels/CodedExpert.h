@@ -41,15 +41,21 @@ inline Table randomExpertScales(Random &random, const SplitLayout &layout, size_
 }
 
 /// Adds h, rounded to int8, through `levels`. Where h could round either way, so can the sum.
-inline void addDown(Expected &y, const Table &levels, const Vector &h) {
+/// Only those whose square is above `threshold` count.
+inline void addDown(Expected &y, const Table &levels, const Vector &h, double threshold = -1) {
   const Int8Row rounded(h);
-  const Expected sum = nearly(product(levels, rounded.values()));
+  Vector inputs = rounded.values();
+  for (size_t n = 0; n < h.size(); ++n)
+    inputs[n] *= h[n] * h[n] > threshold;
+  const Expected sum = nearly(product(levels, inputs));
   addScaled(y.values, 1, sum.values);
   addScaled(y.slack, 1, sum.slack);
-  for (size_t n = 0; n < h.size(); ++n)
-    if (rounded.isTie(n))
+  for (size_t n = 0; n < h.size(); ++n) {
+    const bool atThreshold = std::abs(h[n] * h[n] / threshold - 1) < 10 * kFloatError;
+    if (rounded.isTie(n) || atThreshold)
       for (size_t i = 0; i < levels.size(); ++i)
-        y.slack[i] += rounded.step * std::abs(levels[i][n]);
+        y.slack[i] += (rounded.step + atThreshold * std::abs(h[n])) * std::abs(levels[i][n]);
+  }
 }
 
 } // namespace moert::test

@@ -32,29 +32,33 @@ struct Neurons {
       const double reach = gate * expert.scales[DownRow][n];
       a.push_back(gateScale * dot(expert.base.gate.levels[n], x));
       u.push_back(upScale * dot(expert.base.up.levels[n], x));
-      rough.push_back(reach * glu(a[n], u[n]));
-      refined.push_back(reach * glu(a[n] + gateScale * dot(expert.residual.gate.levels[n], x),
-                                    u[n] + upScale * dot(expert.residual.up.levels[n], x)));
+      reaches.push_back(reach);
+      corrections[GateRow].push_back(gateScale * dot(expert.residual.gate.levels[n], x));
+      corrections[UpRow].push_back(upScale * dot(expert.residual.up.levels[n], x));
 
       const double s = sigmoid(a[n]), h = glu(a[n], u[n]);
       const double byGate = (s + a[n] * s * (1 - s)) * u[n] * gateScale * levelsPerRms;
       const double byUp = a[n] * s * upScale * levelsPerRms;
-      scores.push_back(reach * reach * (h * h + 0.5 * q.energy * (byGate * byGate + byUp * byUp)));
+      scores[GateRow].push_back(reach * reach * 0.65 * q.energy * byGate * byGate);
+      scores[UpRow].push_back(reach * reach * 0.65 * q.energy * byUp * byUp);
+      scores[DownRow].push_back(reach * reach * h * h);
     }
   }
 
-  /// `h` of the critical neurons, or of the others; zero elsewhere.
-  Vector only(Vector h, bool critical, double threshold) const {
-    for (size_t n = 0; n < h.size(); ++n)
-      if ((scores[n] > threshold) != critical)
-        h[n] = 0;
+  /// h of the critical neurons, or of the others; zero elsewhere.
+  Vector only(bool critical, double threshold) const {
+    Vector h(a.size());
+    for (size_t n = 0; n < h.size(); ++n) {
+      const auto above = [&](NeuronRow row) { return scores[row][n] > threshold; };
+      if ((above(GateRow) || above(UpRow) || above(DownRow)) == critical)
+        h[n] = reaches[n] * glu(a[n] + (above(GateRow) ? corrections[GateRow][n] : 0),
+                                u[n] + (above(UpRow) ? corrections[UpRow][n] : 0));
+    }
     return h;
   }
-  Vector plainH(double threshold) const { return only(rough, false, threshold); }
-  Vector criticalH(double threshold) const { return only(refined, true, threshold); }
 
   const Expert *expert;
-  Vector a, u, rough, refined, scores;
+  Vector a, u, reaches, corrections[2], scores[NeuronRows];
 };
 
 /// Random weights and inputs of a layer, and the cases of each kernel on them.
@@ -76,13 +80,13 @@ public:
         neurons[row].emplace_back(experts[expert], gate, inputs[row]);
   }
 
-  /// Makes about `share` of the neurons critical, from the middle of a gap so that none is a tie.
+  /// Makes about `share` of the rows critical, from the middle of a gap so that none is a tie.
   float thresholdFor(double share) const {
     Vector scores;
     for (const auto &row : neurons)
       for (const Neurons &route : row)
-        std::ranges::copy_if(route.scores, std::back_inserter(scores),
-                             [](double s) { return s > 0; });
+        for (const Vector &ofRow : route.scores)
+          std::ranges::copy_if(ofRow, std::back_inserter(scores), [](double s) { return s > 0; });
     std::ranges::sort(scores);
     size_t below = (1 - share) * scores.size();
     while (scores.at(below + 1) < scores[below] * (1 + 20 * kFloatError))
@@ -138,20 +142,22 @@ private:
       Expected &au = results.au.emplace_back(), &h = results.h.emplace_back();
       Expected &y = results.y.emplace_back(Vector(layout.width), Vector(layout.width));
       for (const Neurons &route : row) {
-        const Vector plain = route.plainH(threshold), critical = route.criticalH(threshold);
+        const Vector plain = route.only(false, threshold), critical = route.only(true, threshold);
         extend(au, nearly(route.a, kFloatError / 10));
         extend(au, nearly(route.u, kFloatError / 10));
         extend(h, nearly(kernel == Kernel::ResidualGlu ? critical : plain));
         for (size_t first = 0; first < layout.neurons; first += kChunkNeurons) {
-          CriticalBits bits = 0;
-          for (size_t i = 0; i < kChunkNeurons; ++i)
-            bits |= CriticalBits{route.scores[first + i] > threshold} << i;
-          append(results.critical, bits);
+          for (const Vector &scores : route.scores) {
+            NeuronBits bits = 0;
+            for (size_t i = 0; i < kChunkNeurons; ++i)
+              bits |= NeuronBits{scores[first + i] > threshold} << i;
+            append(results.critical, bits);
+          }
         }
         if (whole || kernel == Kernel::BaseDown)
           addDown(y, route.expert->base.down.levels, plain);
         if (whole || kernel == Kernel::ResidualGlu)
-          addDown(y, route.expert->residual.down.levels, critical);
+          addDown(y, route.expert->residual.down.levels, critical, threshold);
         if (whole)
           addDown(y, route.expert->base.down.levels, critical);
       }
