@@ -95,7 +95,7 @@ public:
 
 private:
   ModelIR model;
-  WeightSource weights;
+  MappedWeights weights;
   size_t scored;
   Journal unused;
   Judge judge;

@@ -4,8 +4,9 @@ add_library(
   moec_calibrate STATIC
   Ablation.cpp
   BatchPlan.cpp
+  Budget.cpp
   ExpertRows.cpp
-  Grouped.cpp
+  
   Histogram.cpp
   Journal.cpp
   Judge.cpp
@@ -15,7 +16,9 @@ add_library(
   Profile.cpp
   Quick.cpp
   Search.cpp
+  Survey.cpp
   Thorough.cpp
-  Trial.cpp)
+  Trial.cpp
+  Yardstick.cpp)
 target_link_libraries(moec_calibrate PUBLIC moec_quantize PRIVATE moec_ir moert_engine)
 embed_texts(moec_calibrate HeldOutText.inc ${CMAKE_CURRENT_SOURCE_DIR}/held-out.txt)

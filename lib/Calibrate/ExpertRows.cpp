@@ -78,7 +78,7 @@ std::vector<std::vector<float>> ExpertRows::scores(Rule rule) const {
     return scores;
   }
   return residualScores(params, count, operand(Input), operand(Routes), operand(Scales),
-                      operand(GateUp));
+                        operand(GateUp));
 }
 
 } // namespace moec

@@ -17,7 +17,7 @@ constexpr double kFirstShare = 0.2;
 
 } // namespace
 
-Judge::Judge(const ModelIR &model, const WeightSource &weights, Passages passages,
+Judge::Judge(const ModelIR &model, const MappedWeights &weights, Passages passages,
              std::optional<Logits> given, Journal &journal)
     : trial(model, weights, std::move(passages)),
       reference(given ? std::move(*given) : trial.keep()), journal(journal) {}

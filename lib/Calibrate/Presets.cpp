@@ -12,12 +12,12 @@ namespace {
 /// plain rounding's. The multiples put Granite 3.1 1B-A400M 5 to 20% below each of them on
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
-    {"high", 6.5, 0.59, {.denseBits = 7}},
-    {"balanced", 4.8, 0.19, {.headBits = 2, .logitMargin = 12}},
+    {"high", 6.5, 0.59, {.baseBits = 4, .denseBits = 7, .criticalShare = 0.1}},
+    {"balanced", 4.8, 0.21, {.headBits = 2, .criticalShare = 0.08}},
     {"fast",
      3.9,
      0.165,
-     {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2, .logitMargin = 12}},
+     {.baseBits = 2, .residualBits = 3, .denseBits = 5, .headBits = 2, .criticalShare = 0.1}},
 };
 
 /// Two critical experts of eight.

@@ -6,20 +6,12 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <numeric>
 
 namespace moec {
 namespace {
 
 using namespace moert;
-
-/// The square of the mean root. A few tokens have most of a plain mean of KLs, or of scores.
-double typical(std::vector<double> values) {
-  for (double &value : values)
-    value = std::sqrt(value);
-  return std::pow(mean(values), 2);
-}
 
 Histogram histogramOf(const std::vector<std::vector<float>> &scores) {
   Histogram histogram;
@@ -31,7 +23,7 @@ Histogram histogramOf(const std::vector<std::vector<float>> &scores) {
 
 } // namespace
 
-Profile probeLayers(const ModelIR &model, const WeightSource &weights, Passages passages,
+Profile probeLayers(const ModelIR &model, const MappedWeights &weights, Passages passages,
                     Journal &journal) {
   Trial trial(model, weights, std::move(passages));
   const size_t scored = trial.passages().scored, count = trial.passages().count;

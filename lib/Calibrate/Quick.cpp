@@ -2,7 +2,7 @@
 #include "moec/Calibrate/Quick.h"
 
 #include "moec/Calibrate/BatchPlan.h"
-#include "moec/Calibrate/Grouped.h"
+
 #include "moec/Calibrate/Judge.h"
 #include "moec/Calibrate/Probe.h"
 
@@ -15,51 +15,33 @@ namespace {
 /// a lower threshold than decode's keeps their KV cache nearly as good.
 constexpr float kPresetAlpha = 4;
 
-struct Yardstick {
-  Logits exact;
-  double groupedKl;
-};
-
-Yardstick measureYardstick(const RoundedModel &model, const Passages &passages, double bits) {
-  CheckpointBinding binding(model.checkpoint, model.unsplit.weights());
-  Trial trial(model.unsplit, std::bind_front(&CheckpointBinding::bind, &binding), passages);
-  Logits exact = trial.keep();
-  const double kl =
-      mean(trial.divergences(exact, grouped(trial, binding, model.split.weights(), bits)));
-  return {std::move(exact), kl};
-}
-
 } // namespace
 
-Arbitration arbitrateQuickly(const RoundedModel &model, std::span<const std::uint32_t> heldOut,
-                             const Preset &preset, std::optional<double> criticalShare) {
-  const std::uint32_t context = defaultContext(model.unsplit);
-  const moert::WeightSource weights = weightsInFile(model.split, model.weightsFile);
+Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
+                             std::span<const std::uint32_t> heldOut, const Preset &preset,
+                             std::optional<double> criticalShare,
+                             const std::function<Yardstick()> &yardstick) {
   Journal journal;
   const Profile profile =
-      probeLayers(model.split, weights, {heldOut, kQuickProbe, context}, journal);
+      probeLayers(split, weights, {heldOut, kQuickProbe, defaultContext(split)}, journal);
   if (criticalShare)
     return profile.at(profile.thetaForShare(*criticalShare), 1);
-  const bool ofExperts = model.split.arbitration().ofExperts();
+  const bool ofExperts = split.arbitration().ofExperts();
   const float alpha = ofExperts ? kPaperAlpha : kPresetAlpha;
   if (preset.share)
     return profile.at(profile.thetaForShare(*preset.share) / alpha, alpha);
 
-  const Passages passages(heldOut, kJudgedPassages, context);
-  Yardstick yardstick = measureYardstick(model, passages, preset.groupedBits);
-  const double limit = preset.multiple * yardstick.groupedKl;
-  fmt::print(stderr,
-             "on held-out text, rounding in groups at {} bits has KL {:.3g}; {} allows {} times "
-             "that, {:.3g}\n",
-             preset.groupedBits, yardstick.groupedKl, preset.name, preset.multiple, limit);
-
-  Judge judge(model.split, weights, passages, std::move(yardstick.exact), journal);
+  Yardstick measured = yardstick();
+  const double limit = measured.limit;
+  Judge judge(split, weights, std::move(measured.passages), std::move(measured.exact), journal);
   const Judged found = fastestWithin(limit, profile, alpha, [&](const Arbitration &tried) {
     return judge.kl(tried, std::vector<bool>(tried.layers.size(), ofExperts), moert::Phase::Decode);
   });
   if (found.kl <= limit)
-    fmt::print(stderr, "this model has KL {:.3g} there, with {:.1f}% of active neurons critical\n",
-               found.kl, 100 * found.arbitration.meanDecodeShare());
+    fmt::print(
+        stderr,
+        "this model has KL {:.3g} there, with {:.1f}% of the active experts' rows critical\n",
+        found.kl, 100 * found.arbitration.meanDecodeShare());
   else
     fmt::print(stderr,
                "this model cannot meet that: it has KL {:.3g} even with every neuron refined, as "

@@ -8,6 +8,7 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
+#include <cmath>
 #include <numeric>
 
 namespace moec {
@@ -23,15 +24,43 @@ PlanT overlaid(PlanT plan) {
 
 } // namespace
 
-Trial::Trial(const ModelIR &model, const WeightSource &weights, Passages passages)
-    : text(std::move(passages)), plan(overlaid(planForBatch(model, text.rows, text.scored))),
-      executor(plan, weights,
-               {.device = DeviceKind::Cpu,
-                .threads = static_cast<unsigned>(tbb::this_task_arena::max_concurrency()),
-                .observer = [this](const StepT &step, const Launch &launch, const auto &run) {
-                  if (!current || !current(step, launch))
-                    run();
-                }}) {}
+MappedWeights::MappedWeights(const ModelIR &model, const std::filesystem::path &path)
+    : file(std::make_shared<Pages>(Pages::map(path))) {
+  for (const Weight &weight : model.weights())
+    offsets[weight.name] = weight.offset;
+}
+
+Trial::Trial(const ModelIR &model, const MappedWeights &weights, Passages passages)
+    : text(std::move(passages)), mapped(weights.file),
+      plan(overlaid(planForBatch(model, text.rows, text.scored))),
+      executor(
+          plan,
+          [&](const BufferT &buffer) { return mapped->data() + weights.offsets.at(buffer.name); },
+          observing()) {}
+
+Trial::Trial(const ModelIR &model, StreamedWeights &weights, Passages passages)
+    : text(std::move(passages)), streamed(&weights),
+      plan(overlaid(planForBatch(model, text.rows, text.scored))),
+      executor(plan, std::bind_front(&StreamedWeights::bind, streamed), observing()) {}
+
+ExecutorOptions Trial::observing() {
+  return {.device = DeviceKind::Cpu,
+          .threads = static_cast<unsigned>(tbb::this_task_arena::max_concurrency()),
+          .observer = [this](const StepT &step, const Launch &launch, const auto &run) {
+            if (!(current && current(step, launch)) &&
+                !(streamed && streamed->run(plan, step, launch)))
+              run();
+            // Once a layer.
+            if (mapped && step.kernel == Kernel::Route)
+              mapped->release();
+          }};
+}
+
+Trial::StandIn Trial::with(StreamedWeights::Change change) {
+  return [this, change = std::move(change)](const StepT &step, const Launch &launch) {
+    return streamed->run(plan, step, launch, change);
+  };
+}
 
 std::span<const float> Trial::run(const StandIn &standIn) {
   current = standIn;
@@ -57,16 +86,14 @@ std::vector<double> Trial::divergences(const Logits &reference, const StandIn &s
   return kls;
 }
 
-WeightSource weightsInFile(const ModelIR &model, const std::filesystem::path &file) {
-  std::map<std::string, Bytes> offsets;
-  for (const Weight &weight : model.weights())
-    offsets[weight.name] = weight.offset;
-  return [offsets = std::move(offsets), pages = std::make_shared<Pages>(Pages::map(file))](
-             const BufferT &buffer) { return pages->data() + offsets.at(buffer.name); };
-}
-
 double mean(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double typical(std::vector<double> values) {
+  for (double &value : values)
+    value = std::sqrt(value);
+  return std::pow(mean(values), 2);
 }
 
 } // namespace moec

@@ -49,7 +49,7 @@ void Tensor::copy(size_t firstElement, std::span<std::byte> bytes) const {
     read(firstElement + done, floats);
     std::byte *to = bytes.data() + done * each;
     switch (element) {
-    case moert::Element::F32:
+    default:
       store(floats, to, std::identity());
       break;
     case moert::Element::F16:

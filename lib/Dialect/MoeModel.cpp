@@ -85,6 +85,8 @@ LogicalResult WeightOp::verify() {
   const ArrayRef<int64_t> shape = getShape();
   if (shape.empty() || llvm::any_of(shape, [](int64_t n) { return n < 1 || n > INT32_MAX; }))
     return emitOpError("needs a shape of positive 32-bit sizes");
+  if (getElement() == moert::Element::I8)
+    return emitOpError("comes from a tensor of floats");
   if (isExpertForm(getForm()) && (shape.size() != 3 || tensors().size() != 2))
     return emitOpError("needs a shape of [experts, neurons, width], from gate_up and down");
   if (!isExpertForm(getForm()) && tensors().size() != 1)

@@ -11,7 +11,8 @@ add_library(
   Inspect.cpp
   OutputFolder.cpp
   Strategy.cpp
-  Texts.cpp)
+  Texts.cpp
+  Widths.cpp)
 target_compile_options(moec_driver PRIVATE -O1) # Nothing here is hot.
 target_link_libraries(moec_driver PUBLIC moec_checkpoint
                       PRIVATE moec_calibrate moec_ir moert_device moert_tokenizer)

@@ -62,7 +62,7 @@ CalibrationResult search(const CompiledModel &subject, const CalibrateOptions &o
                "this model has a static r; thresholds on each token's gates will replace it\n");
 
   const std::uint32_t context = defaultContext(subject.model);
-  const moert::WeightSource weights = subject.weights();
+  const MappedWeights weights = subject.weights();
   const Profile profile =
       probeLayers(subject.model, weights, {text, kThoroughProbe, context}, journal);
   const Passages passages(text, kJudgedPassages, context);

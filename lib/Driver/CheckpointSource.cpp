@@ -3,6 +3,7 @@
 
 #include "Strategy.h"
 #include "Texts.h"
+#include "Widths.h"
 #include "moec/Calibrate/BatchPlan.h"
 #include "moec/Calibrate/Quick.h"
 #include "moec/Quantize/Calibration.h"
@@ -25,32 +26,25 @@ class CheckpointSource : public Source {
 public:
   CheckpointSource(const fs::path &folder, const CompileOptions &options)
       : options(options), checkpoint(folder),
-        imported(options.ir.empty() ? ModelIR::import(checkpoint) : ModelIR::parse(options.ir)),
-        model(imported.clone()) {
+        imported(options.ir.empty() ? ModelIR::import(checkpoint) : ModelIR::parse(options.ir)) {
     if (imported.isSplit())
       throw Error("{}: is split already, so it cannot be calibrated; start from `moec compile {} "
                   "--emit moe`, or give the compiled model as MODEL",
                   options.ir.string(), options.model);
     imported.checkTensors(checkpoint);
-    if (!isExact()) {
-      SplitOptions splitOptions = presetFor(options).split;
-      splitOptions.criticalShare = options.criticalShare.value_or(splitOptions.criticalShare);
-      splitOptions.baseBits = options.baseBits.value_or(splitOptions.baseBits);
-      splitOptions.residualBits = options.residualBits.value_or(splitOptions.residualBits);
-      splitOptions.denseBits = options.denseBits.value_or(splitOptions.denseBits);
-      splitOptions.headBits = options.headBits.value_or(splitOptions.headBits);
-      model.split(splitOptions);
-    } else if (options.steersRounding()) {
+    if (isExact() && options.steersRounding())
       throw Error("--quality exact rounds nothing, so it takes no --critical-share, "
                   "--calibration-text or width in bits");
-    }
-    applyStrategy(model, options);
+    if (isExact())
+      applyStrategy(imported, options);
   }
 
   const ModelIR &original() const override { return imported; }
 
   ModelIR::Lowered lower(const Target &target) const override {
-    ModelIR::Lowered lowered = model.lower(target);
+    ModelIR::Lowered lowered = isExact() ? imported.lower(target)
+                               : rounded ? rounded->lower(target)
+                                         : splitBy(Widths(imported, options, target)).lower(target);
     lowered.plan.model = fs::exists(options.model)
                              ? fs::canonical(options.model).filename().string()
                              : options.model;
@@ -58,25 +52,49 @@ public:
     return lowered;
   }
 
-  const ModelIR &writeWeights(const fs::path &path, const moert::PlanT &plan) override {
+  const ModelIR &writeWeights(const fs::path &path, const Target &target,
+                              const moert::PlanT &plan) override {
     // Also at `exact`: a model whose tokenizer cannot be read cannot be run.
     const Texts texts(checkpoint.folder(), plan.vocabulary, options.calibrationText);
     const Texts::Divided text = isExact() ? Texts::Divided() : texts.divide();
-    const std::vector<Weight> weights = model.weights();
     WeightsFile file(path, plan.weightsFileBytes);
-    checkValues(weights);
+    checkValues(imported.weights());
+    if (isExact()) {
+      file.copyUnrounded(imported.weights(), checkpoint);
+      return imported;
+    }
 
+    const Preset preset = presetFor(options);
+    Widths widths(imported, options, target);
+    const Original original{checkpoint, imported, splitBy(widths).weights(), text.heldOut};
+    std::optional<Yardstick> measured;
+    const auto yardstick = [&]() -> Yardstick & {
+      return measured ? *measured : measured.emplace(original, preset);
+    };
+    widths.measure(original, [&] { return yardstick().limit; });
+
+    ModelIR model = splitBy(widths);
+    const std::vector<Weight> weights = model.weights();
+    file = WeightsFile(path, model.lower(target).plan.weightsFileBytes);
     file.copyUnrounded(weights, checkpoint);
-    if (isExact())
-      return model;
-    roundWeights(prepareCalibration(text.forRounding), checkpoint, weights, file);
+    roundWeights(prepareCalibration(text.forRounding, widths.chosen().criticalShare), checkpoint,
+                 weights, file);
+    file.checkWhole(weights);
     if (!options.criticalExperts)
-      model.setArbitration(arbitrateQuickly({checkpoint, imported, model, path}, text.heldOut,
-                                            presetFor(options), options.criticalShare));
-    return model;
+      model.setArbitration(arbitrateQuickly(model, {model, path}, text.heldOut, preset,
+                                            options.criticalShare,
+                                            [&] { return std::move(yardstick()); }));
+    return rounded.emplace(std::move(model));
   }
 
 private:
+  ModelIR splitBy(const Widths &widths) const {
+    ModelIR model = imported.clone();
+    model.split(widths.chosen());
+    applyStrategy(model, options);
+    return model;
+  }
+
   std::string quality() const {
     return options.quality ? *options.quality : presetFor(options).name;
   }
@@ -100,14 +118,17 @@ private:
           unused.size() > kListed ? fmt::format(" and {} more", unused.size() - kListed) : "");
   }
 
-  Calibration prepareCalibration(std::span<const std::uint32_t> tokens) const {
+  Calibration prepareCalibration(std::span<const std::uint32_t> tokens,
+                                 double criticalShare) const {
     const std::vector<moert::BatchRow> batch = calibrationBatch(tokens, defaultContext(imported));
-    return {planForBatch(imported, batch, batch.size()), imported.weights(), batch};
+    return {planForBatch(imported, batch, batch.size()), imported.weights(), batch, criticalShare};
   }
 
   const CompileOptions &options;
   Checkpoint checkpoint;
-  ModelIR imported, model;
+  ModelIR imported;
+  /// Once its weights are written.
+  std::optional<ModelIR> rounded;
 };
 
 } // namespace

@@ -69,7 +69,7 @@ moert::PlanT writeModel(Source &source, const fs::path &folder, const Target &ta
   copyTokenizer(folder, output.draft());
   moert::writeFile(output.draft() / kHardwareFile, printHardware(target.hardware));
 
-  const ModelIR &model = source.writeWeights(output.draft() / moert::kWeightsFile, plan);
+  const ModelIR &model = source.writeWeights(output.draft() / moert::kWeightsFile, target, plan);
   moert::writeFile(output.draft() / kModelFile, model.print());
   plan = source.lower(target).plan;
   moert::writePlan(output.draft(), plan);

@@ -26,8 +26,8 @@ CompiledModel::CompiledModel(const fs::path &folder)
   openCompiled(folder, {});
 }
 
-moert::WeightSource CompiledModel::weights() const {
-  return weightsInFile(model, folder / moert::kWeightsFile);
+MappedWeights CompiledModel::weights() const {
+  return MappedWeights(model, folder / moert::kWeightsFile);
 }
 
 std::string CompiledModel::fingerprint() const {

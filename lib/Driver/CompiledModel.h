@@ -9,7 +9,7 @@ struct CompiledModel {
   /// Throws unless the weights are those of the plan and the IR.
   explicit CompiledModel(const std::filesystem::path &folder);
 
-  moert::WeightSource weights() const;
+  MappedWeights weights() const;
   /// The same for models that differ only in their arbitration.
   std::string fingerprint() const;
   /// What it was planned for.

@@ -42,7 +42,7 @@ public:
     return lowered;
   }
 
-  const ModelIR &writeWeights(const fs::path &file, const moert::PlanT &) override {
+  const ModelIR &writeWeights(const fs::path &file, const Target &, const moert::PlanT &) override {
     const fs::path weights = fs::canonical(folder / moert::kWeightsFile);
     std::error_code error;
     fs::create_hard_link(weights, file, error);

@@ -20,8 +20,8 @@ public:
   virtual Target defaultTarget() const { return {}; }
   /// Does no long work. The plan is final once `writeWeights` has run.
   virtual ModelIR::Lowered lower(const Target &target) const = 0;
-  /// Writes the weights file of that plan, and returns the model that goes with it.
-  virtual const ModelIR &writeWeights(const std::filesystem::path &file,
+  /// Writes the weights file, and returns the model that goes with it. `plan` is `lower`'s so far.
+  virtual const ModelIR &writeWeights(const std::filesystem::path &file, const Target &target,
                                       const moert::PlanT &plan) = 0;
 };
 

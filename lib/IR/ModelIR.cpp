@@ -2,6 +2,7 @@
 #include "moec/IR/ModelIR.h"
 
 #include "moec/Dialect/Moe.h"
+#include "moec/Dialect/OpError.h"
 #include "moec/Emit/Emit.h"
 #include "moec/Import/Import.h"
 #include "moec/Transforms/Passes.h"
@@ -174,6 +175,17 @@ ModelIR::Lowered ModelIR::lower(const Target &target) const {
 Latency ModelIR::predict(const Target &target) const {
   const OwningOpRef<ModuleOp> module = state->module->clone();
   return predictLatency(*module, target);
+}
+
+Fit ModelIR::fit(const Target &target) const {
+  const OwningOpRef<ModuleOp> module = state->module->clone();
+  flattenLayers(*module);
+  hoistPicks(*module);
+  Fit fit{};
+  check(state->context.get(), [&] {
+    return diagnose(UnknownLoc::get(state->context.get()), [&] { fit = fitOf(*module, target); });
+  });
+  return fit;
 }
 
 } // namespace moec

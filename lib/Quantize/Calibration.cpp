@@ -2,10 +2,11 @@
 #include "moec/Quantize/Calibration.h"
 
 #include "Overlay.h"
-#include "moec/Quantize/CheckpointBinding.h"
+
 #include "moec/Quantize/Dense.h"
 #include "moec/Quantize/Experts.h"
 #include "moec/Quantize/Hessian.h"
+#include "moec/Quantize/StreamedWeights.h"
 #include "runtime/executor/Executor.h"
 #include "runtime/plan/Signature.h"
 #include "runtime/system/Error.h"
@@ -27,7 +28,7 @@ public:
              WeightsFile &file)
       : calibration(std::move(given)), checkpoint(checkpoint), file(file),
         progress("calibrating and rounding", roundedBytes(weights)),
-        binding(checkpoint, calibration.weights) {
+        streamed(checkpoint, calibration.weights) {
     const std::vector<const StepT *> steps = stepsOf(*calibration.plan.prefill);
     assignJobs(steps, weights);
     overlayBuffers(calibration.plan, steps, stepsToRun);
@@ -38,7 +39,7 @@ public:
     options.device = DeviceKind::Cpu;
     options.threads = tbb::this_task_arena::max_concurrency();
     options.observer = std::bind_front(&Calibrator::observe, this);
-    Executor(calibration.plan, std::bind_front(&CheckpointBinding::bind, &binding), options)
+    Executor(calibration.plan, std::bind_front(&StreamedWeights::bind, &streamed), options)
         .run(Phase::Prefill, calibration.batch, calibration.batch.size());
   }
 
@@ -55,7 +56,7 @@ private:
     std::vector<std::string> names;
     for (const std::uint32_t index : step.operands)
       if (const BufferT &buffer = *calibration.plan.buffers[index]; isWeights(buffer.space))
-        names.push_back(binding.tensorOf(buffer).name);
+        names.push_back(streamed.nameOf(buffer));
     return names;
   }
 
@@ -81,7 +82,7 @@ private:
   }
 
   void observe(const StepT &step, const Launch &launch, const std::function<void()> &run) {
-    if (stepsSeen++ < stepsToRun)
+    if (stepsSeen++ < stepsToRun && !streamed.run(calibration.plan, step, launch))
       run();
     for (size_t i = 0; const Operand &operand : signature(step.kernel, launch.params))
       if (const std::uint32_t buffer = step.operands[i++];
@@ -134,26 +135,26 @@ private:
 
     const auto bitsOf = [&](Form form) {
       const auto found = forms.find(form);
-      return found == forms.end() ? 0 : found->second->bits;
+      return found == forms.end() ? 0 : static_cast<int>(found->second->bits);
     };
-    const unsigned wideBits = bitsOf(Form::WideDown);
-    const Form residual = wideBits ? Form::ResidualGateUp : Form::ExpertResidual;
-    const SplitWeights split =
-        splitExperts(layer, bitsOf(Form::ExpertGateUp), bitsOf(residual),
-                     pinned == forms.end() ? 0 : pinned->second->pinned, wideBits);
-
-    write(forms, Form::ExpertScales, split.scales);
-    write(forms, Form::ExpertGateUp, split.gateUp);
-    write(forms, Form::ExpertDown, split.down);
-    write(forms, residual, split.residual);
-    write(forms, Form::ExpertPinned, split.pinned);
-    write(forms, Form::CriticalScales, split.criticalScales);
-    write(forms, Form::WideDown, split.wideDown);
+    const Form residual = bitsOf(Form::WideDown) ? Form::ResidualGateUp : Form::ExpertResidual;
+    const ExpertFormat format{bitsOf(Form::ExpertGateUp), bitsOf(residual), bitsOf(Form::WideDown),
+                              pinned == forms.end() ? 0 : pinned->second->pinned,
+                              calibration.criticalShare};
+    splitExperts(layer, format, [&](const SplitWeights &split) {
+      write(forms, Form::ExpertScales, split.scales);
+      write(forms, Form::ExpertGateUp, split.gateUp);
+      write(forms, Form::ExpertDown, split.down);
+      write(forms, residual, split.residual);
+      write(forms, Form::ExpertPinned, split.pinned);
+      write(forms, Form::CriticalScales, split.criticalScales);
+      write(forms, Form::WideDown, split.wideDown);
+    });
   }
 
   void write(const Forms &forms, Form form, const Pages &contents) {
     for (auto [at, end] = forms.equal_range(form); at != end; ++at) {
-      file.write(*at->second, contents.bytes());
+      file.append(*at->second, contents.bytes());
       progress.advance(contents.size());
     }
   }
@@ -168,7 +169,7 @@ private:
   const Checkpoint &checkpoint;
   WeightsFile &file;
   Progress progress;
-  CheckpointBinding binding;
+  StreamedWeights streamed;
   std::map<const StepT *, Forms> jobs;
   size_t stepsToRun = 0, stepsSeen = 0;
   std::optional<SharedFeedback> shared;

@@ -1,10 +1,12 @@
-// Chooses a layer's pinned neurons, and rounds the others an expert at a time, in parallel.
+// Rounds a layer's experts a few at a time, in parallel.
 #include "moec/Quantize/Experts.h"
 
+#include "NeuronSurvey.h"
 #include "ScaledRows.h"
 #include "moec/Quantize/Hessian.h"
 
 #include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
 
 #include <numeric>
 
@@ -22,39 +24,47 @@ std::vector<size_t> indices(size_t count) {
 template <class Base>
 class Splitter {
 public:
-  Splitter(const ObservedExperts &layer, int residualBits, size_t pinnedCount, int wideBits)
-      : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, residualBits),
-        pinnedLayout{pinnedCount, layer.width()}, wideBits(wideBits), slots(layer.experts),
-        result{Pages::allocate(layout.scaleIndex(layer.experts) * sizeof(float)),
-               Pages::allocate(layout.gateUpOffset(layer.experts)),
-               Pages::allocate(layout.downOffset(layer.experts)),
-               Pages::allocate(wideBits ? panelsOf(residualBits).gateUpOffset(layer.experts)
-                                        : layout.residualOffset(layer.experts)),
-               Pages::allocate(pinnedLayout.bytes()),
-               Pages::allocate(wideBits ? layout.scaleIndex(layer.experts) * sizeof(float) : 0),
-               Pages::allocate(panelsOf(wideBits).downOffset(layer.experts))} {
-    for (size_t slot = 0; slot < layer.routes.size(); ++slot)
-      slots.at(layer.routes[slot].expert).push_back(slot);
+  Splitter(const ObservedExperts &layer, const ExpertFormat &format)
+      : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, format.residualBits),
+        wideBits(format.wideBits),
+        survey(layer, format.pinned, wideBits ? 0 : format.criticalShare),
+        pinnedLayout{survey.pinned.size(), layer.width()},
+        pinned(Pages::allocate(pinnedLayout.bytes())) {
+    for (size_t i = 0; i < survey.pinned.size(); ++i)
+      reinterpret_cast<std::int32_t *>(pinned.data())[i] =
+          static_cast<std::int32_t>(survey.pinned[i] / layer.neurons);
   }
 
-  SplitWeights run() && {
+  void run(const std::function<void(SplitWeights)> &use, Bytes pieceBytes) {
     const Feedback feedback = rotatedFeedbackFor(layer.x);
-    if (pinnedLayout.count > 0)
-      choosePinned();
-    tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
-      const std::vector<size_t> stored = roundDown(expert);
-      for (const NeuronRow row : {GateRow, UpRow})
-        roundGateOrUp(expert, row, stored, feedback);
-    });
-    return std::move(result);
+    const size_t together = std::max<size_t>(
+        tbb::this_task_arena::max_concurrency(),
+        pieceBytes / (layout.gateUpOffset(1) + layout.downOffset(1) + layout.residualOffset(1)));
+    for (firstExpert = 0; firstExpert < layer.experts; firstExpert += together) {
+      const size_t count = std::min(together, layer.experts - firstExpert);
+      allocate(count);
+      tbb::parallel_for(size_t{0}, count, [&](size_t expert) {
+        const std::vector<size_t> stored = roundDown(expert);
+        for (const NeuronRow row : {GateRow, UpRow})
+          roundGateOrUp(expert, row, stored, feedback);
+      });
+      if (firstExpert + count == layer.experts)
+        result.pinned = std::move(pinned);
+      use(std::exchange(result, {}));
+    }
   }
 
 private:
-  /// [width][neurons].
-  Matrix readDown(size_t expert) const {
-    return readRows(layer.down, expert * layer.width(), layer.width(), layer.neurons);
+  void allocate(size_t experts) {
+    result.scales = Pages::allocate(layout.scaleIndex(experts) * sizeof(float));
+    result.gateUp = Pages::allocate(layout.gateUpOffset(experts));
+    result.down = Pages::allocate(layout.downOffset(experts));
+    result.residual = Pages::allocate(wideBits ? panelsOf(layout.residualBits).gateUpOffset(experts)
+                                               : layout.residualOffset(experts));
+    result.criticalScales = Pages::allocate(wideBits ? result.scales.size() : 0);
+    result.wideDown = Pages::allocate(panelsOf(wideBits).downOffset(experts));
   }
-  auto gatedOutput(size_t slot) const { return layer.h.row(slot) * layer.routes[slot].gate; }
+
   float *scales(size_t expert, NeuronRow row) {
     return reinterpret_cast<float *>(result.scales.data()) + layout.scaleIndex(expert, row);
   }
@@ -64,30 +74,12 @@ private:
   }
   SplitLayout panelsOf(int bits) const { return {layout.neurons, layout.width, bits}; }
 
-  /// Those whose output was ever largest: rounding a few very large neurons does most of the harm.
-  void choosePinned() {
-    Matrix peaks = Matrix::Zero(layer.experts, layer.neurons);
-    tbb::parallel_for(size_t{0}, layer.experts, [&](size_t expert) {
-      auto peak = peaks.row(expert);
-      for (const size_t slot : slots[expert])
-        peak = peak.cwiseMax(gatedOutput(slot).cwiseAbs());
-      peak.array() *= readDown(expert).array().square().colwise().sum().sqrt();
-    });
-    pinned = indices(peaks.size());
-    std::ranges::stable_sort(pinned, std::greater{}, [&](size_t i) { return peaks.data()[i]; });
-    pinned.resize(pinnedLayout.count);
-    std::ranges::sort(pinned);
-    for (size_t i = 0; i < pinned.size(); ++i)
-      reinterpret_cast<std::int32_t *>(result.pinned.data())[i] =
-          static_cast<std::int32_t>(pinned[i] / layer.neurons);
-  }
-
   /// Moves the pinned ones among an expert's `rows`, and leaves zeros.
   void takePinned(Matrix &rows, size_t expert, NeuronRow row) {
-    const size_t start = expert * layer.neurons;
-    for (auto at = std::ranges::lower_bound(pinned, start);
-         at != pinned.end() && *at < start + rows.rows(); ++at) {
-      std::byte *to = result.pinned.data() + pinnedLayout.rowOffset(at - pinned.begin(), row);
+    const size_t start = (firstExpert + expert) * layer.neurons;
+    for (auto at = std::ranges::lower_bound(survey.pinned, start);
+         at != survey.pinned.end() && *at < start + rows.rows(); ++at) {
+      std::byte *to = pinned.data() + pinnedLayout.rowOffset(at - survey.pinned.begin(), row);
       Eigen::RowVectorX<Eigen::bfloat16>::Map(reinterpret_cast<Eigen::bfloat16 *>(to),
                                               rows.cols()) =
           rows.row(*at - start).cast<Eigen::bfloat16>();
@@ -97,8 +89,8 @@ private:
 
   void roundGateOrUp(size_t expert, NeuronRow row, std::span<const size_t> stored,
                      const Feedback &feedback) {
-    Matrix rows =
-        readRows(layer.gateUp, (expert * 2 + row) * layer.neurons, layer.neurons, layer.width());
+    Matrix rows = readRows(layer.gateUp, ((firstExpert + expert) * 2 + row) * layer.neurons,
+                           layer.neurons, layer.width());
     takePinned(rows, expert, row);
     tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
       const size_t first = chunk * kChunkNeurons;
@@ -121,11 +113,8 @@ private:
 
   /// Neurons from the least important to the most, which is rounded first so that all the others
   /// can make up for it, then the padding; and the feedback between them in that order.
-  std::pair<std::vector<size_t>, Feedback> downFeedback(size_t expert,
-                                                        const Eigen::RowVectorXf &downScales) {
-    Matrix inputs = Matrix::Zero(slots[expert].size(), layout.neurons);
-    for (Eigen::Index row = 0; const size_t slot : slots[expert])
-      inputs.row(row++).head(layer.neurons) = gatedOutput(slot).cwiseProduct(downScales);
+  std::pair<std::vector<size_t>, Feedback> downFeedback(size_t expert) const {
+    const Matrix inputs = survey.baseInputs(firstExpert + expert, layout.neurons);
     const Matrix hessian = hessianOf(viewOf(inputs));
     std::vector<size_t> order = indices(layout.neurons);
     std::ranges::stable_sort(std::span(order).first(layer.neurons), {},
@@ -147,11 +136,11 @@ private:
   /// The inputs of down are the neurons, so here a panel cuts across all rows. Returns the neurons
   /// in the order in which they are stored.
   std::vector<size_t> roundDown(size_t expert) {
-    Matrix rows = transposed(readDown(expert));
+    Matrix rows = transposed(layer.readDown(firstExpert + expert));
     takePinned(rows, expert, DownRow);
     Eigen::RowVectorXf downScales(layer.neurons);
     rows = scaleRows<Base>(rows, downScales.data());
-    const auto [order, feedback] = downFeedback(expert, downScales);
+    const auto [order, feedback] = downFeedback(expert);
     const std::vector<size_t> ranks = storedRanks();
 
     std::vector<Panel::Codes> residual;
@@ -174,7 +163,7 @@ private:
       Panel left = roundTo(Base{}, result.down);
       if (wideBits)
         withCode<kMaxWideBits>(wideBits, [&](auto code) { roundTo(code, result.wideDown); });
-      else // Only the critical neurons' residuals are read, so none can make up for another.
+      else // Only the critical rows are read, so none can make up for another.
         residual.push_back(
             left.round(Levels::ofResidual(layout.bits, layout.residualBits), nullptr));
     }
@@ -199,24 +188,21 @@ private:
 
   const ObservedExperts &layer;
   SplitLayout layout;
-  PinnedLayout pinnedLayout;
   int wideBits;
-  /// For each expert, the indices of the routes to it.
-  std::vector<std::vector<size_t>> slots;
-  /// Each is expert * neurons + neuron, in rising order.
-  std::vector<size_t> pinned;
+  NeuronSurvey survey;
+  PinnedLayout pinnedLayout;
+  Pages pinned;
+  /// Of the layer's, the first in `result`, from which the methods count.
+  size_t firstExpert = 0;
   SplitWeights result;
 };
 
 } // namespace
 
-SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
-                          size_t pinnedCount, unsigned wideBits) {
-  return withCode<kMaxBaseBits>(bits, [&]<class Base>(Base) {
-    return Splitter<Base>(layer, static_cast<int>(residualBits), pinnedCount,
-                          static_cast<int>(wideBits))
-        .run();
-  });
+void splitExperts(const ObservedExperts &layer, const ExpertFormat &format,
+                  const std::function<void(SplitWeights)> &use, Bytes pieceBytes) {
+  withCode<kMaxBaseBits>(
+      format.bits, [&]<class Base>(Base) { Splitter<Base>(layer, format).run(use, pieceBytes); });
 }
 
 } // namespace moec

@@ -100,6 +100,8 @@ struct SplitFlags : PassPipelineOptions<SplitFlags> {
   Option<bool> wholeExperts{*this, "whole-experts", llvm::cl::desc("The paper's strategy")};
   Option<double> downBits{*this, "down-bits", llvm::cl::desc("The mean width of its wide down"),
                           llvm::cl::init(SplitOptions().downBits)};
+  Option<unsigned> cacheBits{*this, "cache-bits", llvm::cl::desc("The width of the KV cache"),
+                             llvm::cl::init(SplitOptions().cacheBits)};
 };
 
 struct TargetFlags : PassPipelineOptions<TargetFlags> {
@@ -148,7 +150,7 @@ void registerPasses() {
       [](OpPassManager &manager, const SplitFlags &flags) {
         addSplit(manager, {flags.baseBits, flags.residualBits, flags.denseBits, flags.headBits,
                            flags.criticalShare, flags.neuronsPerPinned, flags.logitMargin,
-                           flags.wholeExperts, flags.downBits});
+                           flags.wholeExperts, flags.downBits, flags.cacheBits});
       });
   PassPipelineRegistration<TargetFlags>("moe-lower", "Every pass from --moe-flatten on",
                                         [](OpPassManager &manager, const TargetFlags &flags) {

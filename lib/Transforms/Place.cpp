@@ -177,6 +177,15 @@ public:
       setLane(op, lane);
   }
 
+  Fit fit() {
+    Footprint all;
+    for (const Choice &choice : choices)
+      all.merge(choice.takes(Lane::Gpu, choice.fixedBy.empty() ? Lane::Gpu : choice.lane));
+    choose();
+    return {static_cast<size_t>(llvm::count_if(model.kernels(), llvm::IsaPred<SplitRouteOp>)),
+            hasGpu() && all.total() <= capacity, hostFits()};
+  }
+
 private:
   bool hasGpu() const { return target.hardware.gpuCount > 0; }
 
@@ -367,5 +376,7 @@ void placeOps(ModuleOp module, const Target &target) {
   requireFlat(module);
   Placer(module, target).run();
 }
+
+Fit fitOf(ModuleOp module, const Target &target) { return Placer(module, target).fit(); }
 
 } // namespace moec

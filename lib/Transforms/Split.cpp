@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 using namespace mlir;
 using namespace moec::moe;
@@ -24,6 +25,18 @@ bool feedsRoute(Value value) {
   });
 }
 
+/// Whole widths with at most this mean, of which the layers that cost most have the wider.
+std::vector<unsigned> spread(double mean, const std::vector<double> &costs) {
+  std::vector<size_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t layer) { return costs[layer]; });
+  std::vector<unsigned> widths(costs.size(), static_cast<unsigned>(mean));
+  const double wider = (mean - std::floor(mean)) * static_cast<double>(costs.size()) + 1e-6;
+  for (const size_t layer : std::span(order).first(static_cast<size_t>(wider)))
+    ++widths[layer];
+  return widths;
+}
+
 class Splitter {
 public:
   Splitter(ModuleOp module, const SplitOptions &options)
@@ -31,7 +44,7 @@ public:
 
   void run() {
     model.eraseDeadOps();
-    layers = llvm::count_if(model.kernels(), llvm::IsaPred<ExpertsOp>);
+    chooseWidths(llvm::count_if(model.kernels(), llvm::IsaPred<ExpertsOp>));
     for (const KernelOp kernel : model.kernels()) {
       replaced = kernel;
       builder.setInsertionPoint(replaced);
@@ -40,7 +53,7 @@ public:
       else if (auto linear = dyn_cast<LinearOp>(replaced); linear && !feedsRoute(linear))
         replaceWith(pack(linear));
       else if (auto append = dyn_cast<AppendOp>(replaced))
-        append.setElement(moert::Element::F16);
+        append.setElement(options.cacheBits == 8 ? moert::Element::I8 : moert::Element::F16);
     }
     eraseUnusedWeights();
   }
@@ -93,19 +106,24 @@ private:
       return derive(matrix, form, matrix.getShape(), matrix.tensors(), bits);
     };
     const Value q = rotated(linear.getX());
+    const auto own = options.matrixBits.find(matrix.tensors().front());
     if (linear.getY() != model.logits() || options.wholeExperts)
-      return make<PackedLinearOp>(linear.getType(), q, as(Form::Packed, options.denseBits));
+      return make<PackedLinearOp>(
+          linear.getType(), q,
+          as(Form::Packed, own == options.matrixBits.end() ? options.denseBits : own->second));
     const Value rough = make<PackedLinearOp>(linear.getType(), q, as(Form::Base, options.headBits));
     return make<RefineLogitsOp>(linear.getType(), q, rough, as(Form::Residual),
                                 static_cast<float>(options.logitMargin));
   }
 
-  /// Of the layer that is being split, for this mean over all.
-  unsigned bitsFor(double mean) const {
-    const double narrow = std::floor(mean);
-    const bool wider =
-        static_cast<double>(splitLayers) <= (mean - narrow) * static_cast<double>(layers) + 1e-6;
-    return static_cast<unsigned>(narrow) + wider;
+  void chooseWidths(size_t layers) {
+    std::vector<double> costs = options.layerSensitivities;
+    costs.resize(layers, 1);
+    baseBits = spread(options.baseBits, costs);
+    downBits = spread(options.downBits, costs);
+    for (size_t layer = 0; layer < layers; ++layer)
+      costs[layer] *= moert::gaussianErrorOf(baseBits[layer]);
+    residualBits = spread(options.residualBits, costs);
   }
 
   Value split(ExpertsOp experts) {
@@ -116,16 +134,16 @@ private:
       return derive(gateUp, form, shape, {gateUp.tensors()[0], down.tensors()[0]}, bits, pinned);
     };
     const StringRef scales = as(Form::ExpertScales);
-    ++splitLayers;
-    const unsigned bits = bitsFor(options.baseBits);
+    const size_t layer = splitLayers++;
+    const unsigned bits = baseBits[layer];
     const StringRef baseGateUp = as(Form::ExpertGateUp, bits);
     const StringRef baseDown = as(Form::ExpertDown, bits);
     if (options.wholeExperts)
       return arbitrateWhole(experts, {scales, baseGateUp, baseDown},
                             {as(Form::CriticalScales),
-                             as(Form::ResidualGateUp, bitsFor(options.residualBits)),
-                             as(Form::WideDown, bitsFor(options.downBits))});
-    const StringRef residual = as(Form::ExpertResidual, bitsFor(options.residualBits));
+                             as(Form::ResidualGateUp, residualBits[layer]),
+                             as(Form::WideDown, downBits[layer])});
+    const StringRef residual = as(Form::ExpertResidual, residualBits[layer]);
     const size_t pinnedCount = std::max<size_t>(1, shape[0] * shape[1] / options.neuronsPerPinned);
     const StringRef pinned = as(Form::ExpertPinned, 0, pinnedCount);
 
@@ -187,7 +205,9 @@ private:
   SymbolTable symbols;
   OpBuilder builder;
   Operation *replaced = nullptr;
-  size_t layers = 0, splitLayers = 0;
+  /// Of each layer of experts.
+  std::vector<unsigned> baseBits, residualBits, downBits;
+  size_t splitLayers = 0;
   DenseMap<Value, Value> rotations;
   std::map<std::pair<Form, std::vector<std::string>>, WeightOp> derived;
 };
@@ -207,6 +227,8 @@ void splitExperts(ModuleOp module, const SplitOptions &options) {
   if (!(options.downBits >= moert::kMaxBaseBits && options.downBits <= moert::kMaxWideBits))
     throw moert::Error("a wide down has from {} to {} bits, not {}", moert::kMaxBaseBits,
                        moert::kMaxWideBits, options.downBits);
+  if (options.cacheBits != 8 && options.cacheBits != 16)
+    throw moert::Error("a KV cache has 8 or 16 bits, not {}", options.cacheBits);
   Splitter(module, options).run();
 }
 

@@ -14,12 +14,16 @@ namespace {
 
 constexpr size_t kBlockColumns = kBlockVectors * kLanes;
 
+template <class T>
+constexpr bool kHasSteps = std::is_same_v<T, std::int8_t>;
+
 template <class Use>
 HWY_INLINE void withCache(const Launch &launch, size_t operand, const Use &use) {
-  const ParamsT &params = launch.params;
-  const CacheLayout layout(params.kvHeads, params.headSize, params.context);
-  if (params.element == Element::F32)
+  const CacheLayout layout = launch.cache();
+  if (launch.params.element == Element::F32)
     use(layout, launch.operand<float>(operand));
+  else if (launch.params.element == Element::I8)
+    use(layout, launch.operand<std::int8_t>(operand));
   else
     use(layout, launch.operand<hwy::float16_t>(operand));
 }
@@ -40,17 +44,30 @@ HWY_INLINE void narrowRow(const float *x, size_t size, T *to) {
 void append(const Launch &launch, Worker &worker) {
   withCache(launch, 2, [&]<class T>(const CacheLayout &layout, T *cache) HWY_ATTR {
     const size_t rows = launch.rowCount();
-    T *key = worker.scratch<T>(layout.valueStride);
+    const size_t padded = roundUp(layout.headSize, kLineBytes);
+    auto *floats = worker.scratch<float>(padded);
+    std::fill_n(floats, padded, 0.0F);
+    T *narrowed = worker.scratch<T>(padded + sizeof(Int8Trailer));
     for (auto [item, end] = worker.share(layout.kvHeads * rows); item < end; ++item) {
       const size_t kvHead = item / rows;
       const BatchRow &row = launch.batch->rows()[item % rows];
       const size_t input = (item % rows * layout.kvHeads + kvHead) * layout.headSize;
       T *head = cache + layout.head(row.sequence, kvHead);
-      narrowRow(launch.operand<float>(0) + input, layout.headSize, key);
+      const auto narrow = [&](size_t operand) HWY_ATTR {
+        const float *x = launch.operand<float>(operand) + input;
+        if constexpr (kHasSteps<T>) {
+          std::copy_n(x, layout.headSize, floats);
+          reinterpret_cast<float *>(head + layout.steps(operand))[row.position] =
+              roundToInt8(floats, padded, narrowed).step;
+        } else {
+          narrowRow(x, layout.headSize, narrowed);
+        }
+      };
+      narrow(0);
       for (size_t dimension = 0; dimension < layout.headSize; ++dimension)
-        head[layout.key(row.position, dimension)] = key[dimension];
-      narrowRow(launch.operand<float>(1) + input, layout.headSize,
-                head + layout.value(row.position));
+        head[layout.key(row.position, dimension)] = narrowed[dimension];
+      narrow(1);
+      std::copy_n(narrowed, layout.headSize, head + layout.value(row.position));
     }
   });
 }
@@ -109,6 +126,9 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
   const size_t depth = *std::max_element(block.depths, block.depths + kQueries);
   const T *columns[kBlockVectors];
   Floats sums[kQueries][kBlockVectors];
+  const auto steps = [&](size_t which) {
+    return reinterpret_cast<const float *>(head + layout.steps(which));
+  };
 
   for (size_t first = 0; first < depth; first += kBlockColumns) {
     for (size_t v = 0; v < kBlockVectors; ++v)
@@ -118,16 +138,25 @@ HWY_NOINLINE void attend(const QueryBlock &block, const CacheLayout &layout, con
     multiply(block.queries, columns, kKeyBlock, layout.headSize, cold ? head + next : nullptr,
              sums);
     MOE_UNROLLED
-    for (size_t q = 0; q < kQueries; ++q) {
+    for (size_t v = 0; v < kBlockVectors; ++v) {
+      Floats factors = hn::Set(kF32, scale);
+      if constexpr (kHasSteps<T>)
+        factors *= load(steps(0) + first + v * kLanes);
       MOE_UNROLLED
-      for (size_t v = 0; v < kBlockVectors; ++v)
-        store(sums[q][v] * hn::Set(kF32, scale), block.scores[q] + first + v * kLanes);
+      for (size_t q = 0; q < kQueries; ++q)
+        store(sums[q][v] * factors, block.scores[q] + first + v * kLanes);
     }
   }
 
   float totals[kQueries];
-  for (size_t q = 0; q < kQueries; ++q)
-    totals[q] = softmaxWeights(block.scores[q], block.depths[q], depth);
+  for (size_t q = 0; q < kQueries; ++q) {
+    float *shares = block.scores[q];
+    totals[q] = softmaxWeights(shares, block.depths[q], depth);
+    if constexpr (kHasSteps<T>)
+      forVectors(block.depths[q], [&](size_t i, size_t count) HWY_ATTR {
+        store(load(shares + i, count) * load(steps(1) + i, count), shares + i, count);
+      });
+  }
 
   for (size_t first = 0; first < layout.headSize; first += kBlockColumns) {
     for (size_t v = 0; v < kBlockVectors; ++v)

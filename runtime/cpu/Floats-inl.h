@@ -58,6 +58,8 @@ HWY_INLINE Floats load(const T *from, size_t count = kLanes) {
   const auto stored = count >= kLanes ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
   if constexpr (std::is_same_v<T, float>)
     return stored;
+  else if constexpr (std::is_same_v<T, std::int8_t>)
+    return hn::ConvertTo(kF32, hn::PromoteTo(kI32, stored));
   else
     return hn::PromoteTo(kF32, stored);
 }

@@ -74,8 +74,8 @@ public:
   void countAsCritical() const {
     if (worker.seat != 0)
       return;
-    worker.counts.activeRows += NeuronRows *  launch.rowCount() * top * launch.params.neurons;
-    worker.counts.criticalRows += NeuronRows *  groups.size() * launch.params.neurons;
+    worker.counts.activeRows += NeuronRows * launch.rowCount() * top * launch.params.neurons;
+    worker.counts.criticalRows += NeuronRows * groups.size() * launch.params.neurons;
   }
 
 private:

@@ -1,4 +1,7 @@
-// The layout of one layer's KV cache: [sequence][KV head][keys, values], in elements.
+// The layout of one layer's KV cache: [sequence][KV head][keys, values, steps], in elements.
+//
+// Only an int8 cache has steps. It rounds each key and each value as Int8Trailer says, and keeps
+// the steps as floats [key, value][position].
 #pragma once
 
 #include "runtime/formats/Portable.h"
@@ -13,14 +16,15 @@ inline constexpr float kHalfPeak = 65504;
 
 struct CacheLayout {
   size_t kvHeads, headSize, context, valueStride;
+  bool hasSteps;
 
-  MOE_INLINE constexpr CacheLayout(size_t kvHeads, size_t headSize, size_t context)
+  MOE_INLINE constexpr CacheLayout(size_t kvHeads, size_t headSize, size_t context, bool hasSteps)
       : kvHeads(kvHeads), headSize(headSize), context(roundUp(context, 4 * kKeyBlock)),
-        valueStride(roundUp(headSize, kKeyBlock)) {}
+        valueStride(roundUp(headSize, kKeyBlock)), hasSteps(hasSteps) {}
 
   /// A sequence of `sequences` gives the cache's size.
   MOE_INLINE constexpr size_t head(size_t sequence, size_t kvHead = 0) const {
-    return (sequence * kvHeads + kvHead) * context * (headSize + valueStride);
+    return (sequence * kvHeads + kvHead) * steps(hasSteps ? 2 : 0);
   }
   /// From the start of a head.
   MOE_INLINE constexpr size_t key(size_t position, size_t dimension = 0) const {
@@ -29,6 +33,10 @@ struct CacheLayout {
   /// From the start of a head.
   MOE_INLINE constexpr size_t value(size_t position, size_t dimension = 0) const {
     return context * headSize + position * valueStride + dimension;
+  }
+  /// From the start of a head: the keys' steps for 0, and the values' for 1.
+  MOE_INLINE constexpr size_t steps(size_t which) const {
+    return value(context) + which * context * sizeof(float);
   }
 };
 

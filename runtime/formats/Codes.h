@@ -56,6 +56,13 @@ constexpr float levelsPerRmsOf(unsigned bits) {
   return withCode(bits, [](auto code) { return code.kLevelsPerRms; });
 }
 
+/// The mean squared error that the code of a width leaves of a unit Gaussian.
+constexpr float gaussianErrorOf(unsigned bits) {
+  constexpr float kErrors[kMaxBits] = {0.328F,   0.0916F,  0.0251F,  6.58e-3F,
+                                       1.72e-3F, 4.35e-4F, 1.73e-4F, 8.8e-5F};
+  return kErrors[bits - 1];
+}
+
 template <class Code>
 inline constexpr int kTopLevel = Code::level(Code::kLevels - 1);
 constexpr int topLevelOf(unsigned bits) {

@@ -1,6 +1,7 @@
 // A step as a back end sees it: a kernel, its constants, and addresses.
 #pragma once
 
+#include "runtime/formats/Cache.h"
 #include "runtime/formats/SplitExperts.h"
 #include "runtime/plan/Plan.h"
 
@@ -45,6 +46,10 @@ struct Launch {
   MOE_INLINE SplitLayout split() const {
     return {params.neurons, params.width, static_cast<int>(params.bits),
             static_cast<int>(params.residualBits)};
+  }
+
+  MOE_INLINE CacheLayout cache() const {
+    return {params.kvHeads, params.headSize, params.context, params.element == Element::I8};
   }
 
   template <class T>

@@ -24,7 +24,9 @@ constexpr Lane laneOf(Space space) {
              : Lane::Cpu;
 }
 
-constexpr Bytes elementBytes(Element element) { return element == Element::F32 ? 4 : 2; }
+constexpr Bytes elementBytes(Element element) {
+  return element == Element::F32 ? 4 : element == Element::I8 ? 1 : 2;
+}
 
 /// The memory that a space takes: the sum of its weights, or the extent of its other buffers.
 Bytes spaceBytes(const PlanT &plan, Space space);

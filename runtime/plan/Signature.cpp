@@ -73,6 +73,7 @@ public:
 
   static Operand weight(const char *name, Bytes bytes) { return {name, Access::Weight, bytes, {}}; }
   Operand plain(const char *name, size_t count) const {
+    require(params.element != Element::I8, "needs weights of floats");
     return weight(name, count * elementBytes(params.element));
   }
   Operand normWeight() const { return weight("weight", inputs() * sizeof(float)); }
@@ -82,7 +83,8 @@ public:
   Operand residual() const {
     require(params.residualBits >= kMinResidualBits && params.residualBits <= kMaxResidualBits,
             "needs a residual of 2 to 4 bits");
-    const SplitLayout layout(neurons(), inputs(), 0, static_cast<int>(params.residualBits));
+    const SplitLayout layout(neurons(), inputs(), bits(kMaxBaseBits),
+                             static_cast<int>(params.residualBits));
     return weight("residual", layout.residualOffset(experts()));
   }
 
@@ -97,9 +99,10 @@ public:
   }
 
   Operand cache(Access access) const {
-    require(params.element != Element::BF16, "needs a cache of F32 or F16");
+    require(params.element != Element::BF16, "needs a cache of F32, F16 or I8");
     const CacheLayout layout(kvHeads(), headSize(),
-                             within("a context", params.context, kMaxContext));
+                             within("a context", params.context, kMaxContext),
+                             params.element == Element::I8);
     const size_t elements = layout.head(within("sequences", params.sequences, kMaxSequences));
     return {"cache", access, elements * elementBytes(params.element), {}};
   }
@@ -173,6 +176,7 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
         Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), s.bits(kMaxBits)).bytes()),
         s.out(s.outputs())};
   case Kernel::RefineLogits:
+    s.bits(kMaxBaseBits);
     return {s.rotated(), s.in(s.outputs()),
             Shapes::weight("residual", ResidualMatrix(s.outputs(), s.inputs()).bytes()),
             s.out(s.outputs())};

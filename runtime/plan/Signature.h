@@ -15,7 +15,7 @@
 // RmsNorm    x[width], float weight[width] -> y            x / sqrt(mean(x^2) + epsilon) * weight
 // Angles     -> y[headSize]         Cosines, then sines, of position * theta^(-2i / headSize).
 // Rope       x[heads * headSize], angles -> y              Turns dimensions i and i + headSize / 2.
-// Append     k[kvHeads * headSize], v, cache (updated)     Cache.h; `element` is F32 or F16.
+// Append     k[kvHeads * headSize], v, cache (updated)     Cache.h; `element` is not BF16.
 // Attention  q[heads * headSize], cache -> y               Causal softmax(scale * q.k) v.
 // Linear     x[width], plain[outputs][width] -> y[outputs]
 // Route      logits[experts] -> Route[top]                 The largest first, the lower index on a

@@ -36,4 +36,6 @@ Pages Pages::map(const std::filesystem::path &file) {
   return {address, size};
 }
 
+void Pages::release() const { madvise(data(), size(), MADV_DONTNEED); }
+
 } // namespace moert

@@ -18,6 +18,9 @@ public:
   /// Read-only.
   static Pages map(const std::filesystem::path &file);
 
+  /// Of a mapped file: takes its pages out of this process's memory, until they are read again.
+  void release() const;
+
   std::byte *data() const { return start.get(); }
   Bytes size() const { return start ? start.get_deleter().size : 0; }
   std::span<const std::byte> bytes() const { return {data(), size()}; }

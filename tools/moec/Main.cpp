@@ -75,15 +75,22 @@ struct CompileCommand {
     command
         .add_option("--down-bits", options.downBits, "For paper: the mean width of the host's down")
         ->check(CLI::Range(4.0, 6.0));
-    command.add_option("--base-bits", options.baseBits, "The mean width of the experts' bases")
-        ->check(CLI::Range(1.0, 3.0));
+    command
+        .add_option(
+            "--base-bits", options.baseBits,
+            "The mean width of the experts' bases (default: what fills the GPU, or by --quality)")
+        ->check(CLI::Range(1.0, 4.0));
     command
         .add_option("--residual-bits", options.residualBits, "The mean width of their residuals")
         ->check(CLI::Range(2.0, 4.0));
-    command.add_option("--dense-bits", options.denseBits, "The width of attention's matrices")
+    command
+        .add_option("--dense-bits", options.denseBits,
+                    "One width for all dense matrices (default: by their sensitivity)")
         ->check(CLI::Range(1, 8));
     command.add_option("--head-bits", options.headBits, "The width of the output head's base")
-        ->check(CLI::Range(1, 3));
+        ->check(CLI::Range(1, 4));
+    command.add_option("--cache-bits", options.cacheBits, "The width of the KV cache")
+        ->check(CLI::IsMember({8, 16}));
     command
         .add_option("--calibration-text", options.calibrationText,
                     "Calibrate on this UTF-8 text, not the built-in one")

@@ -50,7 +50,7 @@ struct Ablations {
 
 struct ModelWithWeights {
   const ModelIR &model;
-  moert::WeightSource weights;
+  MappedWeights weights;
 };
 
 /// `experts` is of the paper's strategy. Without `neurons`, there are no `units`.

@@ -10,7 +10,7 @@ namespace moec {
 class Judge {
 public:
   /// With no reference `given`, that is the model itself with every neuron refined.
-  Judge(const ModelIR &model, const moert::WeightSource &weights, Passages passages,
+  Judge(const ModelIR &model, const MappedWeights &weights, Passages passages,
         std::optional<Logits> given, Journal &journal);
 
   /// The prompts are prefilled, and the rest is computed as `phase` does. `inPrefill` is as

@@ -23,6 +23,9 @@ inline constexpr PassageShape kJudgedPassages{8, 384, 192};
 /// sequence's first tokens out of it: their neurons are critical at any threshold.
 inline constexpr PassageShape kQuickProbe{8, 128, 16}, kThoroughProbe{8, 384, 16};
 
+/// For widths, which take a run of the slow, unsplit model for each kind of weight.
+inline constexpr PassageShape kSurveyPassages{4, 128, 16};
+
 /// Equally long, and spread evenly over the text.
 struct Passages {
   /// A short text or context gives fewer or shorter ones. `text` is not empty.

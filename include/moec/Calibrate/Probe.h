@@ -8,7 +8,7 @@
 namespace moec {
 
 /// Runs the model once with every neuron refined, and once for each layer without its residual.
-Profile probeLayers(const ModelIR &model, const moert::WeightSource &weights, Passages passages,
+Profile probeLayers(const ModelIR &model, const MappedWeights &weights, Passages passages,
                     Journal &journal);
 
 } // namespace moec

@@ -15,7 +15,7 @@ class KeywordAttr<string enum, string summary>
 
 def LaneAttr : KeywordAttr<"::moert::Lane", "a lane: cpu or gpu">;
 def PhaseAttr : KeywordAttr<"::moert::Phase", "a phase: prefill or decode">;
-def ElementAttr : KeywordAttr<"::moert::Element", "an element: f32, f16 or bf16">;
+def ElementAttr : KeywordAttr<"::moert::Element", "an element: f32, f16, bf16 or i8">;
 def SpaceAttr : KeywordAttr<"::moert::Space", "a space, such as host_arena">;
 def KernelAttr : KeywordAttr<"::moert::Kernel", "a kernel, such as packed_linear">;
 def RuleAttr : KeywordAttr<"::moert::Rule", "a rule: token, average or rank">;

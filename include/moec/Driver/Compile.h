@@ -39,15 +39,15 @@ struct CompileOptions {
   std::optional<double> downBits;
   /// Widths in place of the preset's; see SplitOptions.
   std::optional<double> baseBits, residualBits;
-  std::optional<unsigned> denseBits, headBits;
+  std::optional<unsigned> denseBits, headBits, cacheBits;
   std::filesystem::path calibrationText;
   /// 0 for all that the process may use.
   unsigned threads = 0;
 
   /// Whether an option is given that only a checkpoint's rounding can honour.
   bool steersRounding() const {
-    return criticalShare || baseBits || residualBits || denseBits || headBits || downBits ||
-           batchRule || !calibrationText.empty();
+    return criticalShare || baseBits || residualBits || denseBits || headBits || cacheBits ||
+           downBits || batchRule || !calibrationText.empty();
   }
 };
 

@@ -40,12 +40,12 @@ struct Weight {
 };
 
 struct SplitOptions {
-  /// The mean widths of the experts' bases, from 1 to 3, and residuals, from 2 to 4. Between whole
-  /// widths, the first layers are the wider.
+  /// The mean widths of the experts' bases, from 1 to 4, and residuals, from 2 to 4. Between whole
+  /// widths, the layers whose error costs most are the wider.
   double baseBits = 3, residualBits = 4;
-  /// The widths of dense matrices, from 1 to 7, and of the output head's base, from 1 to 3.
+  /// The widths of dense matrices, from 1 to 8, and of the output head's base, from 1 to 4.
   unsigned denseBits = 6, headBits = 3;
-  /// The share of active neurons that calibration makes critical.
+  /// The share of the active experts' residual that is expected to be read.
   double criticalShare = 0.2;
   /// One neuron in this many is pinned.
   size_t neuronsPerPinned = 256;
@@ -55,6 +55,13 @@ struct SplitOptions {
   /// width from 4 to 6, in place of a residual. Nothing is pinned, and the head is a dense matrix.
   bool wholeExperts = false;
   double downBits = 4.5;
+  /// 8 or 16.
+  unsigned cacheBits = 16;
+  /// In place of `denseBits`, by the name of the tensor.
+  std::map<std::string, unsigned> matrixBits{};
+  /// What an error costs in each layer of experts, in proportion. If empty, less in each than in
+  /// the one before.
+  std::vector<double> layerSensitivities{};
 };
 
 struct Target {
@@ -65,6 +72,12 @@ struct Target {
   /// The size of a prefill chunk, and how many of its rows can have logits (0 for the default).
   std::uint32_t prefillTokens = 512, prefillOutputs = 0;
   bool fuse = true;
+};
+
+struct Fit {
+  size_t expertLayers;
+  /// Whether the GPU has room for all that can run there, and the host for what placement leaves.
+  bool gpuHoldsAll, hostHoldsRest;
 };
 
 class ModelIR {
@@ -107,6 +120,7 @@ public:
   Lowered lower(const Target &target) const;
   /// What the cost model expects of the plan that `lower` would make; much quicker than that.
   Latency predict(const Target &target) const;
+  Fit fit(const Target &target) const;
 
 private:
   struct State;

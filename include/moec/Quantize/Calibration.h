@@ -12,6 +12,8 @@ struct Calibration {
   /// That plan's weights.
   std::vector<Weight> weights;
   std::vector<moert::BatchRow> batch;
+  /// The share of the experts' rows that is expected to be critical.
+  double criticalShare;
 };
 
 /// Writes the rounded ones of the split model's `weights`. Uses the threads of the caller's TBB

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moec/Quantize/Matrix.h"
+#include "moec/Quantize/WeightsFile.h"
 #include "runtime/formats/SplitExperts.h"
 
 namespace moec {
@@ -19,17 +20,33 @@ struct ObservedExperts {
   MatrixView h;
 
   size_t width() const { return x.cols(); }
+  /// [width][neurons].
+  Matrix readDown(size_t expert) const {
+    return readRows(down, expert * width(), width(), neurons);
+  }
 };
 
-/// In the layouts of runtime/formats/SplitExperts.h.
+/// Of some experts in a row, in the layouts of runtime/formats/SplitExperts.h. `pinned` is that of
+/// the whole layer, and comes with the last of them.
 struct SplitWeights {
   moert::Pages scales, gateUp, down, residual, pinned;
   /// Only for whole experts, whose `residual` is the panels of gate and up.
   moert::Pages criticalScales, wideDown;
 };
 
-/// `wideBits` is 0 unless experts are to be critical as a whole.
-SplitWeights splitExperts(const ObservedExperts &layer, unsigned bits, unsigned residualBits,
-                          size_t pinnedCount, unsigned wideBits = 0);
+struct ExpertFormat {
+  int bits, residualBits;
+  /// 0 unless experts are to be critical as a whole.
+  int wideBits = 0;
+  size_t pinned = 0;
+  /// The share of rows that is expected to be critical.
+  double criticalShare = 0;
+};
+
+/// Gives `use` the experts in order, about `pieceBytes` at a time, or one for each thread if that
+/// is more.
+void splitExperts(const ObservedExperts &layer, const ExpertFormat &format,
+                  const std::function<void(SplitWeights)> &use,
+                  moert::Bytes pieceBytes = kPieceBytes);
 
 } // namespace moec

@@ -26,5 +26,7 @@ void verifyPlan(mlir::ModuleOp module);
 
 /// No pass: it runs those from `flattenLayers` to `separatePhases`, and times the result.
 Latency predictLatency(mlir::ModuleOp module, Target target);
+/// No pass: what `placeOps` would find.
+Fit fitOf(mlir::ModuleOp module, const Target &target);
 
 } // namespace moec

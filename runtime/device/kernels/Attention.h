@@ -4,10 +4,37 @@
 // its own softmax, and are merged at the end.
 #pragma once
 
-#include "runtime/device/kernels/Floats.h"
+#include "runtime/device/kernels/Int8.h"
 #include "runtime/device/kernels/Tasks.h"
 
 namespace moert::MOE_GPU {
+
+/// A warp rounds the key or the value of one head.
+struct Int8AppendKernel : TaskKernel {
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return divideUp(2 * size_t{params.kvHeads}, kWarps);
+  }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &) {
+    const CacheLayout layout = launch.cache();
+    const unsigned kvHead = (part * kWarps + warpIndex()) / 2, isValue = warpIndex() % 2;
+    if (kvHead >= layout.kvHeads)
+      return;
+    const float *x = rowOf<float>(launch, isValue, row * layout.kvHeads + kvHead, layout.headSize);
+    float peak = 0;
+    for (unsigned i = member(); i < layout.headSize; i += kWarpThreads)
+      peak = fmaxf(peak, fabsf(x[i]));
+    const Int8Rounding rounding(warpMax(peak));
+
+    const BatchRow token = launch.batch->rows()[row];
+    std::int8_t *head = launch.operand<std::int8_t>(2) + layout.head(token.sequence, kvHead);
+    for (unsigned i = member(); i < layout.headSize; i += kWarpThreads)
+      head[isValue ? layout.value(token.position, i) : layout.key(token.position, i)] =
+          static_cast<std::int8_t>(rounding.round(x[i]));
+    if (member() == 0)
+      reinterpret_cast<float *>(head + layout.steps(isValue))[token.position] = rounding.step;
+  }
+};
 
 template <class T>
 struct AttentionKernel : TaskKernel {
@@ -33,7 +60,7 @@ struct AttentionKernel : TaskKernel {
     const ParamsT &params = launch.params;
     const unsigned head = part % params.heads, first = part / params.heads * kPartDimensions;
     const unsigned dimensions = least(params.headSize - first, kPartDimensions);
-    const CacheLayout layout(params.kvHeads, params.headSize, params.context);
+    const CacheLayout layout = launch.cache();
     const BatchRow token = launch.batch->rows()[row];
     const T *cache =
         launch.operand<T>(1) + layout.head(token.sequence, head / (params.heads / params.kvHeads));
@@ -44,13 +71,20 @@ struct AttentionKernel : TaskKernel {
     for (unsigned tile = warpIndex() * kTilePositions; tile <= token.position;
          tile += kTileWarps * kTilePositions) {
       // Later positions hold anything, NaN included.
-      const float product = params.scale * keyProduct(layout, cache, q, tile);
+      const auto step = [&](size_t which) {
+        if constexpr (std::is_same_v<T, std::int8_t>)
+          return reinterpret_cast<const float *>(
+              cache + layout.steps(which))[least(tile + placeInTile(), token.position)];
+        else
+          return 1.0F;
+      };
+      const float product = params.scale * step(0) * keyProduct(layout, cache, q, tile);
       const float score = tile + placeInTile() <= token.position ? product : -INFINITY;
       const float newPeak = fmaxf(peak, warpMax(score));
       const float decay = expf(peak - newPeak), share = expf(score - newPeak);
       peak = newPeak;
       total = multiplyAdd(total, decay, share);
-      shares[placeInTile()] = share;
+      shares[placeInTile()] = share * step(1);
       syncWarp();
 
       MOE_UNROLL(kGroups)

@@ -105,7 +105,7 @@ struct AppendOp {
 
   static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
     const ParamsT &params = launch.params;
-    const CacheLayout layout(params.kvHeads, params.headSize, params.context);
+    const CacheLayout layout = launch.cache();
     const BatchRow token = launch.batch->rows()[row];
     T *head = launch.operand<T>(2) + layout.head(token.sequence, i / params.headSize);
     const unsigned dimension = i % params.headSize;

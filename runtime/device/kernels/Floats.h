@@ -14,6 +14,7 @@ struct BFloat {
 };
 
 MOE_DEVICE float widen(float value) { return value; }
+MOE_DEVICE float widen(std::int8_t value) { return value; }
 MOE_DEVICE float widen(Half value) { return halfToFloat(value.bits); }
 MOE_DEVICE float widen(BFloat value) { return floatOf(std::uint32_t{value.bits} << 16); }
 

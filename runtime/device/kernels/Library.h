@@ -74,9 +74,13 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
   case Kernel::Rope:
     return calls.of<Elementwise<RopeOp>>();
   case Kernel::Append:
+    if (element == Element::I8)
+      return calls.of<Int8AppendKernel>();
     return halfCache ? calls.of<Elementwise<AppendOp<Half>>>()
                      : calls.of<Elementwise<AppendOp<float>>>();
   case Kernel::Attention:
+    if (element == Element::I8)
+      return calls.of<AttentionKernel<std::int8_t>>();
     return halfCache ? calls.of<AttentionKernel<Half>>() : calls.of<AttentionKernel<float>>();
   case Kernel::Linear:
     return withElement(element, [&]<class T>(T) {

@@ -147,14 +147,16 @@ struct SelectNeurons {
     neuron.storeProducts(launch, 4);
 
     // A slice has eight neurons in a row, so each byte of the critical bits has one writer.
-    CriticalBits &bits = rowOf<CriticalBits>(launch, 5, slot, neurons / kChunkNeurons)[index / kChunkNeurons];
+    CriticalBits &bits =
+        rowOf<CriticalBits>(launch, 5, slot, neurons / kChunkNeurons)[index / kChunkNeurons];
     bool critical = false;
     for (unsigned row = 0; row < NeuronRows; ++row) {
       const bool above = scores.rows[row] > launch.params.threshold;
       critical |= above;
       const std::uint32_t votes = ballot(above);
       if (column() == 0)
-        reinterpret_cast<std::uint8_t *>(&bits.rows[row])[index % kChunkNeurons / 8] = votes >> member();
+        reinterpret_cast<std::uint8_t *>(&bits.rows[row])[index % kChunkNeurons / 8] =
+            votes >> member();
     }
     rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : neuronOutput(a, u, s, reach);
   }

@@ -91,6 +91,7 @@ TEST_P(Rounding, ATrellisBeatsTheBestScalarCodeOnAGaussian) {
       EXPECT_LT(error, kMostOfScalar[bits] * kScalarErrors[bits]) << bits;
       // No code can beat the rate-distortion bound.
       EXPECT_GT(error, std::pow(0.25, bits)) << bits;
+      EXPECT_NEAR(error / gaussianErrorOf(bits), 1, 0.15) << bits;
     });
 }
 

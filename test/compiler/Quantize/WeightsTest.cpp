@@ -7,6 +7,7 @@
 #include "moec/Quantize/Scores.h"
 
 #include <gtest/gtest.h>
+#include <tbb/task_arena.h>
 
 namespace moec {
 namespace {
@@ -101,6 +102,13 @@ protected:
             kNeurons,     viewOf(seen.x), seen.routes, viewOf(seen.h)};
   }
 
+  SplitWeights split(const Tokens &seen, size_t pinned = 0, double criticalShare = 0) const {
+    SplitWeights whole;
+    splitExperts(observed(seen), {3, 4, 0, pinned, criticalShare},
+                 [&](SplitWeights piece) { whole = std::move(piece); });
+    return whole;
+  }
+
   /// Without the pinned neurons.
   Matrix run(Kernel kernel, const SplitWeights &weights, const Tokens &input) const {
     const Pages q = runKernel(Kernel::Rotate, params, kTokens, {input.x.data()});
@@ -122,8 +130,25 @@ constexpr float kRefinedError = 0.055F;
 
 TEST_F(SplitLayer, IsAccurateEvenInExpertsThatCalibrationNeverRoutedTo) {
   const Tokens seen = tokens(2, 5), unseen = tokens(kExperts, 6);
-  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
+  const SplitWeights weights = split(seen);
   EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, unseen), unseen.y), kRefinedError);
+}
+
+TEST_F(SplitLayer, IsTheSameAnExpertAtATime) {
+  const Tokens seen = tokens(kExperts, 5);
+  const SplitWeights whole = split(seen, 9, 0.1);
+  for (const auto part : {&SplitWeights::scales, &SplitWeights::gateUp, &SplitWeights::down,
+                          &SplitWeights::residual, &SplitWeights::pinned}) {
+    std::vector<std::byte> joined;
+    size_t pieces = 0;
+    const auto join = [&](const SplitWeights &piece) {
+      std::ranges::copy((piece.*part).bytes(), std::back_inserter(joined));
+      ++pieces;
+    };
+    tbb::task_arena(1).execute([&] { splitExperts(observed(seen), {3, 4, 0, 9, 0.1}, join, 1); });
+    EXPECT_EQ(pieces, kExperts);
+    EXPECT_TRUE(std::ranges::equal(joined, (whole.*part).bytes()));
+  }
 }
 
 TEST_F(SplitLayer, ZerosStayFinite) {
@@ -131,14 +156,14 @@ TEST_F(SplitLayer, ZerosStayFinite) {
   down.col(9).setZero();
   down.bottomRows(kWidth).setZero();
   const Tokens seen = tokens(kExperts, 5);
-  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
+  const SplitWeights weights = split(seen);
   EXPECT_LT(relativeError(run(Kernel::RefinedExperts, weights, seen), seen.y), kRefinedError);
 }
 
 TEST_F(SplitLayer, AHugeNeuronIsPinned) {
   gateUp.row((2 * 3 + 1) * kNeurons + 66) *= 1e4;
   const Tokens seen = tokens(kExperts, 5);
-  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 2);
+  const SplitWeights weights = split(seen, 2);
   ParamsT pinnedParams = params;
   pinnedParams.neurons = 2;
   const Pages pinned = runKernel(Kernel::PinnedGlu, pinnedParams, kTokens,
@@ -151,7 +176,7 @@ TEST_F(SplitLayer, AHugeNeuronIsPinned) {
 
 TEST_F(SplitLayer, MoreCriticalNeuronsLowerTheError) {
   const Tokens seen = tokens(kExperts, 5), unseen = tokens(kExperts, 6);
-  const SplitWeights weights = splitExperts(observed(seen), params.bits, params.residualBits, 0);
+  const SplitWeights weights = split(seen);
   const Pages q = runKernel(Kernel::Rotate, params, kTokens, {seen.x.data()});
   std::vector<float> scores;
   for (const auto &row : residualScores(params, kTokens, q.data(), seen.routes.data(),

@@ -100,7 +100,8 @@ void Replay::compareRow(const Launch &launch, const Row &cpu, const Row &gpu) {
     for (size_t n = 0; n < h.size(); ++n)
       for (const NeuronRow row : {GateRow, UpRow, DownRow}) {
         const auto bit = [&](const Row &of) {
-          return static_cast<int>(as<CriticalBits>(of[1])[n / kChunkNeurons].rows[row] >> n % kChunkNeurons & 1);
+          return static_cast<int>(
+              as<CriticalBits>(of[1])[n / kChunkNeurons].rows[row] >> n % kChunkNeurons & 1);
         };
         if (!agree(bit(cpu), bit(gpu)))
           h[n] = expected[n];

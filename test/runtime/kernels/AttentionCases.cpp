@@ -53,40 +53,72 @@ Case ropeCase(std::uint32_t heads, std::uint32_t headSize) {
 /// A cache that is full of random keys and values, as after earlier conversations.
 struct Cache {
   Cache(Random &random, const ParamsT &params)
-      : layout(params.kvHeads, params.headSize, params.context),
-        elements(layout.head(params.sequences)) {
+      : layout(params.kvHeads, params.headSize, params.context, params.element == Element::I8),
+        element(params.element), elements(layout.head(params.sequences)), steps(elements.size()) {
     for (std::uint32_t sequence = 0; sequence < params.sequences; ++sequence)
       for (std::uint32_t position = 0; position < params.context; ++position) {
         const size_t width = params.kvHeads * params.headSize;
-        const Vector k = random.normal(width, 1, params.element);
-        store({0, position, sequence, 0}, k, random.normal(width, 1, params.element));
+        const Element exact = layout.hasSteps ? Element::F32 : element;
+        const Vector k = random.normal(width, 1, exact);
+        store({0, position, sequence, 0}, k, random.normal(width, 1, exact));
       }
   }
 
   void store(const BatchRow &row, const Vector &k, const Vector &v) {
-    for (size_t i = 0; i < k.size(); ++i) {
-      const size_t head = layout.head(row.sequence, i / layout.headSize);
-      elements[head + layout.key(row.position, i % layout.headSize)] = k[i];
-      elements[head + layout.value(row.position, i % layout.headSize)] = v[i];
-    }
+    for (size_t kvHead = 0; kvHead < layout.kvHeads; ++kvHead)
+      for (const size_t isValue : {0, 1}) {
+        const size_t head = layout.head(row.sequence, kvHead);
+        const auto x =
+            std::span(isValue ? v : k).subspan(kvHead * layout.headSize, layout.headSize);
+        const auto peak = static_cast<float>(largestMagnitude(Vector(x.begin(), x.end())));
+        for (size_t i = 0; i < x.size(); ++i) {
+          double &to = elements[head + (isValue ? layout.value(row.position, i)
+                                                : layout.key(row.position, i))];
+          to = element == Element::F16 ? std::clamp<double>(x[i], -65504, 65504) : x[i];
+          if (layout.hasSteps && peak > 0)
+            to = std::nearbyint(static_cast<float>(x[i]) * (127 / peak));
+        }
+        if (layout.hasSteps)
+          steps[head + layout.steps(isValue) + row.position * sizeof(float)] = peak / 127;
+      }
+  }
+
+  Blob bytes() const {
+    if (!layout.hasSteps)
+      return encode(elements, element);
+    Blob blob;
+    for (size_t at = 0; at < elements.size(); at = blob.size())
+      if (at % layout.head(0, 1) < layout.steps(0))
+        append(blob, static_cast<std::int8_t>(elements[at]));
+      else
+        append(blob, steps[at]);
+    return blob;
   }
 
   Expected attend(const BatchRow &row, size_t kvHead, const double *q, double scale) const {
     const double *head = &elements[layout.head(row.sequence, kvHead)];
+    const auto step = [&](size_t isValue, size_t position) -> double {
+      return layout.hasSteps ? steps[layout.head(row.sequence, kvHead) + layout.steps(isValue) +
+                                     position * sizeof(float)]
+                             : 1;
+    };
     Vector scores(row.position + 1), y(layout.headSize);
     for (size_t position = 0; position < scores.size(); ++position)
       for (size_t i = 0; i < layout.headSize; ++i)
-        scores[position] += scale * q[i] * head[layout.key(position, i)];
+        scores[position] += scale * q[i] * step(0, position) * head[layout.key(position, i)];
     const Vector shares = softmax(scores);
     for (size_t position = 0; position < scores.size(); ++position)
       for (size_t i = 0; i < layout.headSize; ++i)
-        y[i] += shares[position] * head[layout.value(position, i)];
+        y[i] += shares[position] * step(1, position) * head[layout.value(position, i)];
     // The float error of a score, which grows with its size, is a relative error of its share.
     return nearly(y, kFloatError + 1e-6 * largestMagnitude(scores));
   }
 
   CacheLayout layout;
+  Element element;
   Vector elements;
+  /// Each at the offset of its first byte.
+  std::vector<float> steps;
 };
 
 /// A run of consecutive positions that ends the context, then rows anywhere, each place once.
@@ -112,15 +144,12 @@ Case appendCase(const ParamsT &params) {
   Table v = random.activations(made.rows.size(), params.kvHeads * params.headSize);
   k[2][0] = v[2][1] = 1e6;
   k[2][1] = v[2][0] = -1e6;
-  made.inputs = {encode(k), encode(v), encode(before.elements, params.element)};
+  made.inputs = {encode(k), encode(v), before.bytes()};
   made.check = [=, rows = made.rows](const Operands &operands, size_t count) {
     Cache after = before;
     for (size_t row = 0; row < count; ++row)
       after.store(rows[row], k[row], v[row]);
-    if (params.element == Element::F16)
-      for (double &element : after.elements)
-        element = std::clamp<double>(element, -65504, 65504);
-    EXPECT_TRUE(sameBytes(operands[2], encode(after.elements, params.element)));
+    EXPECT_TRUE(sameBytes(operands[2], after.bytes()));
   };
   return made;
 }
@@ -135,7 +164,7 @@ Case attentionCase(const ParamsT &params) {
     for (size_t head = 0; head < params.heads; ++head)
       extend(y[row], cache.attend(made.rows[row], head / (params.heads / params.kvHeads),
                                   &q[row][head * params.headSize], params.scale));
-  made.inputs = {encode(q), encode(cache.elements, params.element)};
+  made.inputs = {encode(q), cache.bytes()};
   made.check = expectFloats({{2, y}});
   return made;
 }
@@ -153,7 +182,7 @@ void addAttentionCases(std::vector<Case> &cases, Kernel kernel) {
     else if (kernel == Kernel::Rope)
       cases.push_back(ropeCase(shape.heads, shape.headSize));
 
-    for (const Element element : {Element::F32, Element::F16}) {
+    for (const Element element : {Element::F32, Element::F16, Element::I8}) {
       const ParamsT params{.element = element,
                            .heads = shape.heads,
                            .kvHeads = shape.kvHeads,

@@ -7,8 +7,8 @@
 namespace moert::test {
 
 struct CodedExpert {
-  CodedExpert(decltype(CodedMatrix::packed) make, int bits, int downBits, Random &random,
-              const SplitLayout &layout)
+  template <class Make>
+  CodedExpert(const Make &make, int bits, int downBits, Random &random, const SplitLayout &layout)
       : gate(make(bits, random, layout.neurons, layout.width)),
         up(make(bits, random, layout.neurons, layout.width)),
         down(make(downBits, random, layout.width, layout.neurons)) {}

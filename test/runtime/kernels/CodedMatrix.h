@@ -24,20 +24,15 @@ struct CodedMatrix {
     }
   }
   static CodedMatrix packed(unsigned bits, Random &random, size_t outputs, size_t inputs) {
-    lastPackedBits = bits;
+
     return withCode(bits, [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
   }
 
-  static CodedMatrix residualOf(unsigned baseBits, unsigned bits, Random &random, size_t outputs,
-                                size_t inputs) {
+  static CodedMatrix residual(unsigned baseBits, unsigned bits, Random &random, size_t outputs,
+                              size_t inputs) {
     return withResidual(baseBits, bits,
                         [&](auto code) { return CodedMatrix(code, random, outputs, inputs); });
   }
-  /// Of the base that `packed` made last.
-  static CodedMatrix residual(unsigned bits, Random &random, size_t outputs, size_t inputs) {
-    return residualOf(lastPackedBits, bits, random, outputs, inputs);
-  }
-  static inline unsigned lastPackedBits = 0;
 
   /// Of the weight `ahead` steps further along the path. A path takes outputs 16 apart in a panel,
   /// for inputs 0, 4, 1, 5, 2, 6, 3 and 7 of a block.

@@ -47,7 +47,7 @@ Case refineCase(const ParamsT &params) {
   const ResidualMatrix layout(params.outputs, params.width);
   const size_t inputs = rotatedWidth(params.width);
   const CodedMatrix matrix =
-      CodedMatrix::residualOf(params.bits, kMaxResidualBits, random, params.outputs, inputs);
+      CodedMatrix::residual(params.bits, kMaxResidualBits, random, params.outputs, inputs);
   const Vector scales = randomScales(random, params.outputs, inputs);
   Blob packed = encode(scales);
   packed.resize(layout.bytes());

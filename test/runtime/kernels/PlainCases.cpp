@@ -105,7 +105,7 @@ Case pinnedCase(const ParamsT &params, size_t rows) {
 } // namespace
 
 void addPlainCases(std::vector<Case> &cases, Kernel kernel) {
-  for (const Element element : EnumValuesElement())
+  for (const Element element : {Element::F32, Element::F16, Element::BF16})
     for (const std::uint32_t width : {37, 100, 1100}) {
       const bool wide = width == 1100;
       const size_t rows = wide ? kSomeRows : kManyRows;

@@ -3,6 +3,7 @@
 #include "test/runtime/kernels/CodedExpert.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 namespace moert::test {
@@ -11,7 +12,8 @@ namespace {
 struct Expert {
   Expert(Random &random, const SplitLayout &layout, size_t neurons)
       : base(CodedMatrix::packed, layout.bits, layout.bits, random, layout),
-        residual(CodedMatrix::residual, layout.residualBits, layout.residualBits, random, layout),
+        residual(std::bind_front(CodedMatrix::residual, layout.bits), layout.residualBits,
+                 layout.residualBits, random, layout),
         scales(randomExpertScales(random, layout, neurons)) {
     const size_t pinned = random.below(neurons);
     for (Vector &row : scales)
@@ -70,7 +72,8 @@ public:
     for (size_t expert = 0; expert < params.experts; ++expert)
       experts.emplace_back(random, layout, params.neurons);
     pack();
-    const std::vector<Int8Row> inputs = roundRows(random.activations(rows, layout.width));
+    const std::vector<Int8Row> inputs =
+        roundRows(activationsWithExtremes(random, rows, layout.width));
     const std::vector<Routes> chosen = random.routes(rows, params.experts, params.top);
     q = encode(inputs);
     routes = encode(chosen);
@@ -227,6 +230,18 @@ void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
   if (kernel != Kernel::RefinedExperts)
     for (const float threshold : {-1.0F, std::numeric_limits<float>::infinity()})
       cases.push_back(deep.caseOf(kernel, threshold));
+  for (unsigned bits = 1; bits <= kMaxBaseBits; ++bits)
+    for (unsigned residualBits = kMinResidualBits; residualBits <= kMaxResidualBits;
+         ++residualBits) {
+      const Layer pair({.bits = bits,
+                        .residualBits = residualBits,
+                        .width = 128,
+                        .experts = 2,
+                        .top = 1,
+                        .neurons = 64},
+                       5);
+      cases.push_back(pair.caseOf(kernel, pair.thresholdFor(0.5)));
+    }
 }
 
 } // namespace moert::test

@@ -1,5 +1,5 @@
 // Plain rounding in groups, against a calculation by hand.
-#include "moec/Calibrate/Grouped.h"
+#include "moec/Calibrate/Yardstick.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,33 @@
+// The width of every weight: from the user, the preset, the hardware's memory, or the KL budget.
+#pragma once
+
+#include "moec/Calibrate/Yardstick.h"
+#include "moec/Driver/Compile.h"
+
+namespace moec {
+
+class Widths {
+public:
+  /// Starts from the preset's, and fits the experts to the target's memory. Runs nothing.
+  Widths(const ModelIR &unsplit, const CompileOptions &options, Target target);
+
+  /// Chooses by measurement those that the user left open, and reports them on standard error.
+  /// `limit` gives the KL that the model may have.
+  void measure(const Original &original, const std::function<double()> &limit);
+
+  const SplitOptions &chosen() const { return split; }
+
+private:
+  Fit fitOf(const SplitOptions &tried) const;
+  void fitToMemory();
+  /// With the residual and the expected share that go with it.
+  SplitOptions withBase(double bits) const;
+
+  const ModelIR &unsplit;
+  const CompileOptions &options;
+  Target target;
+  SplitOptions preset, split;
+  bool baseIsOnGpu = false;
+};
+
+} // namespace moec
