@@ -10,9 +10,9 @@
 namespace moec {
 namespace {
 
-/// A bit quarters a squared error, so at the best widths it is worth ln 4 times a weight's part of
-/// the KL. About a quarter of a model's KL, that of changed routes, hardly depends on the widths.
-constexpr double kPricePerMeanKl = 1;
+/// Below about this, most of a model's KL comes from the tokens whose routes change. That part
+/// falls only with the root of the error, so the widths must be chosen for the rest.
+constexpr double kRouteKl = 0.015;
 /// Scattered rows are read at about 60% of the rate in order.
 constexpr double kGatherCost = 1.6;
 /// The length of conversation for which the KV cache's bits are counted.
@@ -20,7 +20,9 @@ constexpr double kCachedPositions = 512;
 
 } // namespace
 
-Budget::Budget(double limit, double weights) : price(kPricePerMeanKl * limit / weights) {}
+// A bit quarters a squared error, so at the best widths it is worth ln 4 times a weight's KL.
+Budget::Budget(double limit, double weights)
+    : price(std::log(4.0) * limit * limit / (limit + kRouteKl) / weights) {}
 
 unsigned Budget::bitsOf(const MatrixKind &kind) const {
   // Below 3 bits, errors are too large for a KL in proportion to them.
