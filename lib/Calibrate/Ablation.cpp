@@ -119,6 +119,7 @@ std::vector<Variant> skipOrPreserve(Subject &subject, const Arbitration &like, u
 /// A static r for each layer, near its share of `thresholds`, with a mean of `count`.
 Arbitration staticByLayer(const Arbitration &thresholds, unsigned count) {
   std::vector<double> owed;
+  owed.reserve(thresholds.layers.size());
   for (const Arbitration::Layer &layer : thresholds.layers)
     owed.push_back(static_cast<double>(layer.decodeShare) * layer.top);
   std::vector<unsigned> counts(owed.size());
@@ -174,6 +175,7 @@ std::vector<Ablations::Recalibrated> recalibrate(Subject &subject, const Arbitra
                               {count, kPassageTokens, kQuickProbe.promptTokens}, context);
       const Arbitration found = withAllThree(subject.profile(passages), share);
       std::vector<double> changes;
+      changes.reserve(found.layers.size());
       for (size_t i = 0; i < found.layers.size(); ++i)
         changes.push_back(std::abs(found.layers[i].beta / whole.layers[i].beta - 1));
       variants.push_back({subject.run(fmt::format("part {} of {}", part + 1, kTextParts), found),
