@@ -9,10 +9,10 @@ namespace {
 
 /// The bits are those of llama.cpp's Q6_K, Q4_K_M and Q3_K_M. Those search for their scales, weigh
 /// errors by an importance matrix and give some tensors more bits, so their KL is a fraction of
-/// plain rounding's. The multiples put Granite 3.1 1B-A400M 5 to 20% below each of them on
+/// plain rounding's. The multiples put Granite 3.1 1B-A400M 7 to 15% below each of them on
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
-    {"high", 6.5, 0.59, {.baseBits = 4, .denseBits = 7, .criticalShare = 0.1}},
+    {"high", 6.5, 0.55, {.baseBits = 4, .denseBits = 7, .criticalShare = 0.1}},
     {"balanced", 4.8, 0.21, {.headBits = 2, .criticalShare = 0.08}},
     {"fast",
      3.9,

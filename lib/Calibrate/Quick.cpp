@@ -38,10 +38,8 @@ Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
     return judge.kl(tried, std::vector<bool>(tried.layers.size(), ofExperts), moert::Phase::Decode);
   });
   if (found.kl <= limit)
-    fmt::print(
-        stderr,
-        "this model has KL {:.3g} there, with {:.1f}% of the active experts' rows critical\n",
-        found.kl, 100 * found.arbitration.meanDecodeShare());
+    fmt::print(stderr, "this model has KL {:.3g} there, with {:.1f}% of active rows critical\n",
+               found.kl, 100 * found.arbitration.meanDecodeShare());
   else
     fmt::print(stderr,
                "this model cannot meet that: it has KL {:.3g} even with every neuron refined, as "

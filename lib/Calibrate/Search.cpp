@@ -2,6 +2,7 @@
 #include "moec/Calibrate/Search.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace moec {
 namespace {
@@ -25,6 +26,32 @@ std::optional<Setting> firstThatMeets(const FrontierProblem &problem, Latency ta
     return std::nullopt;
   return Setting{*theta, *std::partition_point(problem.alphas.begin(), problem.alphas.end() - 1,
                                                [&](float value) { return misses(*theta, value); })};
+}
+
+/// Past the point where the lanes balance, more work falls to the GPU and time rises again. This
+/// holds each phase at its least time from there on, so that bisection finds the first setting.
+FrontierProblem withFallingLatency(const FrontierProblem &problem) {
+  const float alpha = problem.alphas.front();
+  std::vector<Latency> curve;
+  curve.reserve(problem.thetas.size());
+  for (const float theta : problem.thetas)
+    curve.push_back(problem.latency({theta, alpha}, {}));
+  const auto balanceOf = [&](double Latency::*phase) {
+    const auto least = std::ranges::min_element(curve, {}, phase);
+    return (*least).*phase < curve.back().*phase ? problem.thetas[least - curve.begin()] : INFINITY;
+  };
+  FrontierProblem falling = problem;
+  falling.latency = [&problem, alpha, prefill = balanceOf(&Latency::prefillMs),
+                     decode = balanceOf(&Latency::decodeMs)](Setting setting,
+                                                             std::optional<size_t> prompt) {
+    Latency latency = problem.latency(setting, prompt);
+    if (setting.theta > prefill)
+      latency.prefillMs = problem.latency({prefill, alpha}, prompt).prefillMs;
+    if (setting.theta * setting.alpha > decode * alpha)
+      latency.decodeMs = problem.latency({decode, alpha}, prompt).decodeMs;
+    return latency;
+  };
+  return falling;
 }
 
 } // namespace
@@ -63,7 +90,8 @@ Point largestWithin(double limit, double guess, const std::function<double(doubl
   return best;
 }
 
-Setting searchFrontier(const FrontierProblem &problem, Latency target) {
+Setting searchFrontier(const FrontierProblem &given, Latency target) {
+  const FrontierProblem problem = withFallingLatency(given);
   const Latency least = problem.latency({problem.thetas.back(), problem.alphas.back()}, {});
   target = {std::max(target.prefillMs, least.prefillMs), std::max(target.decodeMs, least.decodeMs)};
 

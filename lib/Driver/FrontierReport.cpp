@@ -95,7 +95,7 @@ std::string plotFrontier(const CalibrationResult &result) {
                                 "<rect width='100%' height='100%' fill='white'/>\n",
                                 kWidth, kHeight);
   svg += label(kMargin, kMargin / 2, "start",
-               fmt::format("KL from {}, by the share of critical neurons", result.referenceName()));
+               fmt::format("KL from {}, by the critical share", result.referenceName()));
   svg += label(kWidth / 2, kHeight - kMargin / 3, "middle", "predicted decode speed, tokens/s");
   for (int i = 0; i <= x.steps; ++i) {
     const double at = x.pixel(x.tick(i));

@@ -173,7 +173,7 @@ std::string describeArbitration(const Arbitration &arbitration) {
   std::string text = fmt::format(
       "\nthresholds are theta {:.3g} x beta, and x alpha {:.3g} in decode, where {:.1f}% of active "
       "{} are expected to be critical\n",
-      arbitration.theta, arbitration.alpha, 100 * share, top ? "experts" : "neurons");
+      arbitration.theta, arbitration.alpha, 100 * share, top ? "experts" : "rows");
   if (top)
     text += fmt::format("that is r = {:.2f} of {}; an expert's score is {}\n", share * top, top,
                         kRules[static_cast<size_t>(arbitration.rule)].score);

@@ -2,7 +2,7 @@
 #include "Widths.h"
 
 #include "Strategy.h"
-#include "moec/Calibrate/Survey.h"
+
 #include "runtime/formats/Residual.h"
 
 #include <fmt/ranges.h>
@@ -86,17 +86,25 @@ void Widths::fitToMemory() {
 }
 
 void Widths::measure(const Original &original, const std::function<double()> &limit) {
-  if (preset.wholeExperts)
-    return;
   Survey survey(original);
+  // The paper's strategy has widths of its own.
+  const std::vector<std::string> parts =
+      preset.wholeExperts ? std::vector<std::string>() : spend(survey, limit());
+  if (!isWhole(split.baseBits) || !isWhole(split.residualBits))
+    split.layerSensitivities = survey.layerSensitivities();
+  fmt::print(stderr, "widths in bits:\n  experts {:.3g} + {:.3g}\n{}", split.baseBits,
+             split.residualBits, fmt::join(parts, ""));
+}
+
+std::vector<std::string> Widths::spend(Survey &survey, double limit) {
   // On a CPU a bit costs the time to read it. On a GPU it costs room, which the base could use.
-  const Budget budget(limit(), baseIsOnGpu ? survey.storedWeights() : survey.activeWeights());
+  const Budget budget(limit, baseIsOnGpu ? survey.storedWeights() : survey.activeWeights());
   std::vector<std::string> parts;
   if (!options.denseBits)
     for (const MatrixKind &kind : survey.matrixKinds()) {
       for (const std::string &tensor : kind.tensors)
         split.matrixBits[tensor] = budget.bitsOf(kind);
-      parts.push_back(fmt::format("{} {}", kind.name, budget.bitsOf(kind)));
+      parts.push_back(fmt::format("  {} {}\n", kind.name, budget.bitsOf(kind)));
     }
   if (!options.cacheBits)
     split.cacheBits = budget.bitsOf(survey.cache());
@@ -108,15 +116,11 @@ void Widths::measure(const Original &original, const std::function<double()> &li
     const HeadChoice head = budget.cheapest(heads);
     split.headBits = head.bits;
     split.logitMargin = head.margin;
-    parts.push_back(fmt::format("the head {}, refined within {} nats", head.bits, head.margin));
+    parts.push_back(fmt::format("  the head {}, refined within {} nats\n", head.bits, head.margin));
   }
+  parts.push_back(fmt::format("  the KV cache {}\n", split.cacheBits));
   fitToMemory();
-  if (!isWhole(split.baseBits) || !isWhole(split.residualBits))
-    split.layerSensitivities = survey.layerSensitivities();
-
-  parts.push_back(fmt::format("the KV cache {}", split.cacheBits));
-  fmt::print(stderr, "widths in bits:\n  experts {:.3g} + {:.3g}\n  {}\n", split.baseBits,
-             split.residualBits, fmt::join(parts, "\n  "));
+  return parts;
 }
 
 } // namespace moec

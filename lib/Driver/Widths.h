@@ -1,7 +1,7 @@
 // The width of every weight: from the user, the preset, the hardware's memory, or the KL budget.
 #pragma once
 
-#include "moec/Calibrate/Yardstick.h"
+#include "moec/Calibrate/Survey.h"
 #include "moec/Driver/Compile.h"
 
 namespace moec {
@@ -18,6 +18,8 @@ public:
   const SplitOptions &chosen() const { return split; }
 
 private:
+  /// On all but the experts. Returns a line for each choice.
+  std::vector<std::string> spend(Survey &survey, double limit);
   Fit fitOf(const SplitOptions &tried) const;
   void fitToMemory();
   /// With the residual and the expected share that go with it.

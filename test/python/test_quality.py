@@ -63,7 +63,7 @@ def test_a_critical_share_is_the_mean_that_decode_reads(tiny_checkpoint, compile
     assert statistics.mean(shares(folder, "decode")) == pytest.approx(0.3, abs=1e-4)
     assert len(set(shares(folder, "decode"))) == 3
     assert shares(folder, "prefill") == [1, 1, 1]
-    assert "30.0% of active neurons" in run("moec", "inspect", folder).stdout
+    assert "30.0% of active rows" in run("moec", "inspect", folder).stdout
     flags = "--text", held_out, "--prompt-tokens", 16, "--decode-tokens", 128, "--json"
     read = run_json("moert", "bench", folder, *flags)["critical_share"]
     assert read == pytest.approx(0.3, abs=0.04)

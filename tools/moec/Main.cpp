@@ -49,8 +49,9 @@ struct CompileCommand {
     command.add_option("--max-batch", options.maxBatch, "Sequences decoded at once (default: 1)")
         ->check(CLI::Range(1, 1 << 12));
     command
-        .add_option("--strategy", options.strategy,
-                    "What is critical: neurons (split, the default) or whole experts (paper)")
+        .add_option(
+            "--strategy", options.strategy,
+            "What is critical: rows of neurons (split, the default) or whole experts (paper)")
         ->check(CLI::IsMember({moec::kSplit, moec::kPaper}));
     command.add_option("--emit", dialect, "Print the IR in this dialect, and write no folder")
         ->check(CLI::IsMember({"moe", "plan"}));
@@ -59,8 +60,9 @@ struct CompileCommand {
     command.add_flag_callback(
         "--no-fusion", [this] { options.fuse = false; }, "Keep each op a kernel of its own");
     command
-        .add_option("--critical-share", options.criticalShare,
-                    "The share of active neurons whose residual is read (default: by --quality)")
+        .add_option(
+            "--critical-share", options.criticalShare,
+            "The share of the active experts' residual that is read (default: by --quality)")
         ->check(CLI::Range(0.0, 1.0));
     command
         .add_option("--batch-rule", options.batchRule,

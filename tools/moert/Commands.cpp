@@ -135,7 +135,7 @@ void benchCommand(const ModelArguments &target, const BenchArguments &arguments)
                          options.promptTokens));
   if (options.decodeTokens > 0)
     writeOut(fmt::format("decode   {:.1f} tokens/s ({} tokens, depth {}, batch {})\n"
-                         "reads    {} a token, {:.1f} GB/s; {:.1f}% of active neurons critical\n",
+                         "reads    {} a token, {:.1f} GB/s; {:.1f}% of active rows critical\n",
                          result.decodeTokensPerS, options.decodeTokens, options.depth,
                          options.batch, formatBytes(static_cast<Bytes>(result.bytesPerToken)),
                          result.bytesPerToken * result.decodeTokensPerS / 1e9,

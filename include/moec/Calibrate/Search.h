@@ -26,7 +26,7 @@ struct Setting {
   bool operator==(const Setting &) const = default;
 };
 
-/// Latency falls and loss rises with Θ and with α.
+/// Loss rises with Θ and with α. Latency falls, and may then rise again.
 struct FrontierProblem {
   /// Both ascend.
   std::vector<float> thetas, alphas;
@@ -40,6 +40,6 @@ struct FrontierProblem {
 /// Algorithm 2 of RapidMoE. Each prompt names the first setting that meets `target` on it, as do
 /// all of them together. Of those that meet it on all, this is the one of least loss. A phase's
 /// target that nothing meets is taken to be the least latency that there is.
-Setting searchFrontier(const FrontierProblem &problem, Latency target);
+Setting searchFrontier(const FrontierProblem &given, Latency target);
 
 } // namespace moec

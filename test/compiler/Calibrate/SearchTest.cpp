@@ -110,6 +110,16 @@ TEST(SearchFrontier, FindsTheLeastLossOfAllWhenPrefillDecidesTheta) {
   EXPECT_EQ(searchFrontier(problem, target), std::ranges::min(scan(problem, target, {}), {}, loss));
 }
 
+TEST(SearchFrontier, FindsATargetThatIsMetOnlyNearTheBalanceOfTheLanes) {
+  FrontierProblem problem = problemOf({});
+  problem.alphas = {1};
+  problem.latency = [](Setting setting, std::optional<size_t>) {
+    return Latency{1, 1 + std::abs(setting.theta - 3.0) / (setting.theta < 3 ? 1 : 10)};
+  };
+  EXPECT_EQ(searchFrontier(problem, {INFINITY, 1.3}), (Setting{2.75, 1}));
+  EXPECT_EQ(searchFrontier(problem, {INFINITY, 0.1}), (Setting{3, 1}));
+}
+
 TEST(SearchFrontier, AnImpossibleTargetGetsTheFastest) {
   const FrontierProblem problem = problemOf({1});
   EXPECT_EQ(searchFrontier(problem, {INFINITY, 0.1}), (Setting{10, 4}));
