@@ -6,7 +6,7 @@ moe.weight @w q4 f32 [8]
 
 // -----
 
-// expected-error@+1 {{an element: f32, f16 or bf16}}
+// expected-error@+1 {{an element: f32, f16, bf16 or i8}}
 moe.weight @w plain f64 [8]
 
 // -----
@@ -183,7 +183,7 @@ moe.model vocabulary 8 positions 8 end_tokens [0] {
 moe.weight @t plain f32 [8, 8]
 moe.model vocabulary 8 positions 8 end_tokens [0] {
   %x = moe.embed @t scale 1 : <tokens x 8>
-  // expected-error@+1 {{Append needs a cache of F32 or F16}}
+  // expected-error@+1 {{Append needs a cache of F32, F16 or I8}}
   %c = moe.append %x, %x heads 2 as bf16 : <tokens x 8>
   %p = moe.pick %x : <tokens x 8> -> <outputs x 8>
   moe.yield %p : <outputs x 8>
