@@ -19,7 +19,7 @@ dependencies:
   - cli11
   - nlohmann_json
   - tomlplusplus
-  - pcre2
+  - pcre2>=10.45
   - libutf8proc
   - indicators
   - flatbuffers

@@ -6,7 +6,6 @@ add_library(
   BatchPlan.cpp
   Budget.cpp
   ExpertRows.cpp
-  
   Histogram.cpp
   Journal.cpp
   Judge.cpp

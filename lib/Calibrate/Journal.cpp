@@ -36,21 +36,30 @@ Journal::Journal(std::filesystem::path path, std::string about)
 }
 
 double Journal::recall(const std::string &name, const std::function<double()> &measure) {
-  if (const auto known = values.find(name); known != values.end())
-    return known->second;
+  if (const std::optional<double> known = find(name))
+    return *known;
   const double value = measure();
   if (!std::isfinite(value))
     throw moert::Error("the model's logits are not finite on the calibration text; check the "
                        "checkpoint with --quality exact");
-  values[name] = value;
-  if (!file.empty()) {
-    const Json stored{
-        {"format_version", kJournalVersion}, {"subject", subject}, {"measurements", values}};
-    const std::filesystem::path draft = file.string() + ".partial";
-    moert::writeFile(draft, stored.dump(1) + "\n");
-    std::filesystem::rename(draft, file);
-  }
+  record({{name, value}});
   return value;
+}
+
+std::optional<double> Journal::find(const std::string &name) const {
+  const auto known = values.find(name);
+  return known == values.end() ? std::nullopt : std::optional(known->second);
+}
+
+void Journal::record(const std::map<std::string, double> &more) {
+  values.insert(more.begin(), more.end());
+  if (file.empty())
+    return;
+  const Json stored{
+      {"format_version", kJournalVersion}, {"subject", subject}, {"measurements", values}};
+  const std::filesystem::path draft = file.string() + ".partial";
+  moert::writeFile(draft, stored.dump(1) + "\n");
+  std::filesystem::rename(draft, file);
 }
 
 } // namespace moec

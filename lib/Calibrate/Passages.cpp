@@ -14,7 +14,7 @@ constexpr std::pair<std::string_view, std::string_view> kTexts[] = {
 
 std::string_view defaultHeldOutText() { return kTexts[0].second; }
 
-Passages::Passages(std::span<const std::uint32_t> text, PassageShape shape, std::uint32_t context) {
+Passages::Passages(TokenText text, PassageShape shape, std::uint32_t context) {
   const size_t tokens = std::min({shape.tokens, text.size(), size_t{context}});
   const size_t prompt = std::min(shape.promptTokens, tokens / 2);
   count = std::min(shape.count, text.size() / tokens);
@@ -22,7 +22,8 @@ Passages::Passages(std::span<const std::uint32_t> text, PassageShape shape, std:
   for (const auto &[first, end] : {std::pair{size_t{0}, prompt}, {prompt, tokens}})
     for (std::uint32_t passage = 0; passage < count; ++passage)
       for (std::uint32_t position = first; position < end; ++position)
-        rows.push_back({text[passage * (text.size() / count) + position], position, passage, 0});
+        rows.push_back(
+            {text.at(passage * (text.size() / count), tokens, position), position, passage, 0});
   for (size_t output = 0; output < scored; ++output)
     rows[output].pick = rows.size() - scored + output;
 }

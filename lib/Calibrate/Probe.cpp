@@ -24,7 +24,7 @@ Histogram histogramOf(const std::vector<std::vector<float>> &scores) {
 } // namespace
 
 Profile probeLayers(const ModelIR &model, const MappedWeights &weights, Passages passages,
-                    Journal &journal) {
+                    Journal &journal, size_t mostProbes, const Trial::StandIn &watch) {
   Trial trial(model, weights, std::move(passages));
   const size_t scored = trial.passages().scored, count = trial.passages().count;
 
@@ -35,7 +35,9 @@ Profile probeLayers(const ModelIR &model, const MappedWeights &weights, Passages
 
   std::vector<LayerProfile> layers;
   std::vector<double> typicalScores;
-  const Logits refined = trial.keep([&](const StepT &, const Launch &launch) {
+  const Logits refined = trial.keep([&](const StepT &step, const Launch &launch) {
+    if (watch && watch(step, launch))
+      return true;
     if (!ExpertRows::isAt(launch))
       return false;
     LayerProfile &layer = layers.emplace_back();
@@ -53,20 +55,27 @@ Profile probeLayers(const ModelIR &model, const MappedWeights &weights, Passages
     return false;
   });
 
-  Progress progress("weighing layers", layers.size());
-  for (size_t probed = 0; probed < layers.size(); ++probed) {
+  const size_t bands = std::min(mostProbes, layers.size());
+  Progress progress("weighing layers", bands);
+  for (size_t band = 0; band < bands; ++band) {
+    const size_t first = band * layers.size() / bands, end = (band + 1) * layers.size() / bands;
     size_t layer = 0;
     const auto withoutResidual = [&](const StepT &, const Launch &launch) {
-      if (!ExpertRows::isAt(launch) || layer++ != probed)
+      if (!ExpertRows::isAt(launch))
+        return false;
+      if (const size_t index = layer++; index < first || index >= end)
         return false;
       ExpertRows::allButLast(launch, scored).run(0);
       ExpertRows::last(launch, scored).run(std::numeric_limits<float>::infinity());
       return true;
     };
-    const double kl = journal.recall(fmt::format("layer {}", probed), [&] {
+    const double kl = journal.recall(fmt::format("layer {}", first), [&] {
       return typical(trial.divergences(refined, withoutResidual));
     });
-    layers[probed].sensitivity = kl / typicalScores[probed];
+    const double score =
+        std::accumulate(typicalScores.data() + first, typicalScores.data() + end, 0.0);
+    for (size_t i = first; i < end; ++i)
+      layers[i].sensitivity = kl / score;
     progress.advance();
   }
   return Profile(std::move(layers), std::move(pattern));

@@ -2,11 +2,17 @@
 #include "moec/Calibrate/Quick.h"
 
 #include "moec/Calibrate/BatchPlan.h"
-
 #include "moec/Calibrate/Judge.h"
 #include "moec/Calibrate/Probe.h"
 
+#include "runtime/formats/SplitExperts.h"
+#include "runtime/plan/Signature.h"
+
 #include <fmt/format.h>
+
+#include <cmath>
+#include <random>
+#include <set>
 
 namespace moec {
 namespace {
@@ -14,20 +20,44 @@ namespace {
 /// The search takes prompts to be refined whole, as on a CPU. Beside a GPU they are arbitrated, and
 /// a lower threshold than decode's keeps their KV cache nearly as good.
 constexpr float kPresetAlpha = 4;
+/// Each is a run of the whole model, so their number must not grow with its layers.
+constexpr size_t kMostProbes = 24;
+/// The scores of random weights have no long tail, so a few tokens give their quantiles.
+constexpr PassageShape kEvenProbe{1, 48, 0};
+
+float alphaOf(const ModelIR &split) {
+  return split.arbitration().ofExperts() ? kPaperAlpha : kPresetAlpha;
+}
+
+/// The share of each layer's experts that a batch reaches, and that even routing would.
+struct Reach {
+  std::vector<double> found, even;
+
+  void add(const moert::Launch &launch) {
+    const moert::ParamsT &params = launch.params;
+    const std::vector<moert::Operand> operands = moert::signature(launch.kernel, params);
+    const auto result = std::ranges::find(operands, moert::Access::Write, &moert::Operand::access);
+    const auto *routes = launch.operand<moert::Route>(result - operands.begin());
+    std::set<std::int32_t> experts;
+    for (size_t slot = 0; slot < launch.rowCount() * params.top; ++slot)
+      experts.insert(routes[slot].expert);
+    const double all = params.experts;
+    found.push_back(static_cast<double>(experts.size()) / all);
+    even.push_back(1 - std::pow(1 - params.top / all, launch.rowCount()));
+  }
+};
 
 } // namespace
 
-Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
-                             std::span<const std::uint32_t> heldOut, const Preset &preset,
-                             std::optional<double> criticalShare,
-                             const std::function<Yardstick()> &yardstick) {
-  Journal journal;
-  const Profile profile =
-      probeLayers(split, weights, {heldOut, kQuickProbe, defaultContext(split)}, journal);
+Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights, TokenText heldOut,
+                             const Preset &preset, std::optional<double> criticalShare,
+                             const std::function<Yardstick()> &yardstick, Journal &journal) {
+  const Profile profile = probeLayers(split, weights, {heldOut, kQuickProbe, defaultContext(split)},
+                                      journal, kMostProbes);
   if (criticalShare)
     return profile.at(profile.thetaForShare(*criticalShare), 1);
   const bool ofExperts = split.arbitration().ofExperts();
-  const float alpha = ofExperts ? kPaperAlpha : kPresetAlpha;
+  const float alpha = alphaOf(split);
   if (preset.share)
     return profile.at(profile.thetaForShare(*preset.share) / alpha, alpha);
 
@@ -46,6 +76,36 @@ Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
                "it now is; for more accuracy, give wider widths in bits, or --quality exact\n",
                found.kl);
   return found.arbitration;
+}
+
+Arbitration arbitrateEvenly(const ModelIR &split, const MappedWeights &weights,
+                            std::uint32_t vocabulary, double share, bool isGiven) {
+  std::mt19937 engine;
+  std::vector<std::uint32_t> tokens(kEvenProbe.totalTokens());
+  std::ranges::generate(tokens, [&] { return engine() % vocabulary; });
+  const Passages passages(tokens, kEvenProbe, defaultContext(split));
+
+  Reach reach;
+  // A step is watched before it runs, so its routes are there at the next.
+  std::optional<moert::Launch> routing;
+  const auto watch = [&](const moert::StepT &step, const moert::Launch &launch) {
+    if (routing)
+      reach.add(*routing);
+    routing = step.kernel == moert::Kernel::Route ? std::optional(launch) : std::nullopt;
+    return false;
+  };
+  Journal unused;
+  const Profile profile = probeLayers(split, weights, passages, unused, 0, watch);
+  const float alpha = isGiven ? 1 : alphaOf(split);
+  Arbitration arbitration = profile.at(profile.thetaForShare(share) / alpha, alpha);
+  if (!reach.found.empty())
+    fmt::print(
+        stderr,
+        "{} random tokens reach {:.0f}% of a layer's experts, where even routing would reach "
+        "{:.0f}%; {:.1f}% of the active experts' rows are critical\n",
+        passages.rows.size(), 100 * mean(reach.found), 100 * mean(reach.even),
+        100 * arbitration.meanDecodeShare());
+  return arbitration;
 }
 
 } // namespace moec

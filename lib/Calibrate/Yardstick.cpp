@@ -41,13 +41,15 @@ StreamedWeights::Change grouped(std::span<const Weight> splitWeights, double bit
   };
 }
 
-Yardstick::Yardstick(const Original &original, const Preset &preset)
+Yardstick::Yardstick(const Original &original, const Preset &preset, Journal &journal)
     : passages(original.heldOut, kJudgedPassages, defaultContext(original.unsplit)) {
   StreamedWeights weights(original.checkpoint, original.unsplit.weights());
   Trial trial(original.unsplit, weights, passages);
   exact = trial.keep();
-  const double groupedKl = mean(
-      trial.divergences(exact, trial.with(grouped(original.splitWeights, preset.groupedBits))));
+  const double groupedKl = journal.recall("grouped rounding", [&] {
+    return mean(
+        trial.divergences(exact, trial.with(grouped(original.splitWeights, preset.groupedBits))));
+  });
   limit = preset.multiple * groupedKl;
   fmt::print(stderr,
              "on held-out text, rounding in groups at {} bits has KL {:.3g}; {} allows {} times "

@@ -16,21 +16,52 @@ namespace fs = std::filesystem;
 using moert::Error;
 using nlohmann::json;
 
-Checkpoint::Checkpoint(fs::path model, GgufArchitectures known) : root(std::move(model)) {
+namespace {
+
+void keepFirstLayers(json &config, unsigned layers, const fs::path &file) {
+  json &text = config.contains("text_config") && config["text_config"].is_object()
+                   ? config["text_config"]
+                   : config;
+  const auto all = text.find("num_hidden_layers");
+  if (all == text.end() || !all->is_number_integer())
+    throw Error("{}: has no num_hidden_layers for --layers to lower", file.string());
+  if (all->get<std::int64_t>() < layers)
+    throw Error("{}: has {} layers, so the first {} cannot be kept; lower --layers", file.string(),
+                shown(*all), layers);
+  *all = layers;
+  if (const auto kinds = text.find("layer_types");
+      kinds != text.end() && kinds->is_array() && kinds->size() > layers)
+    kinds->erase(kinds->begin() + layers, kinds->end());
+}
+
+} // namespace
+
+Checkpoint::Checkpoint(fs::path model, GgufArchitectures known, Excerpt excerpt)
+    : root(std::move(model)), configAlone(excerpt.configAlone) {
   if (isGguf(root)) {
     const GgufFile gguf = readGguf(root);
     architecture = &architectureOf(gguf, known);
     configPath = gguf.path;
     configuration = std::make_unique<json>(configOf(gguf, *architecture));
-    byName = tensorsOf(gguf, *architecture, *configuration);
+    if (!configAlone)
+      byName = tensorsOf(gguf, *architecture, *configuration);
   } else {
-    configPath = root / "config.json";
+    configPath = fs::is_regular_file(root) ? root : root / "config.json";
     if (!fs::exists(configPath))
       throw Error("{}: is missing; name a folder that holds a checkpoint, or a GGUF file",
                   configPath.string());
+    if (configPath == root && !configAlone)
+      throw Error("{}: is a config, with no weights; name the checkpoint's folder, or give "
+                  "--synthetic-weights",
+                  root.string());
     configuration = std::make_unique<json>(readObject(configPath));
-    byName = applyScales(readShards(root), *configuration, configPath);
+    if (configAlone)
+      configuration->erase("quantization_config"); // Which only says how tensors are stored.
+    else
+      byName = applyScales(readShards(root), *configuration, configPath);
   }
+  if (excerpt.layers)
+    keepFirstLayers(*configuration, *excerpt.layers, configPath);
   unifyLayout(byName, /*isInterleaved=*/configuration->value("model_type", json()) == "gpt_oss");
   for (auto &[name, tensor] : byName)
     tensor.storedName = std::exchange(tensor.name, name);

@@ -6,13 +6,17 @@ add_library(
   Compile.cpp
   CompiledModel.cpp
   CompiledSource.cpp
+  Forecast.cpp
   FrontierReport.cpp
   Hub.cpp
   Inspect.cpp
   OutputFolder.cpp
+  Resumable.cpp
   Strategy.cpp
   Texts.cpp
+  TokenizerFiles.cpp
   Widths.cpp)
 target_compile_options(moec_driver PRIVATE -O1) # Nothing here is hot.
+target_compile_definitions(moec_driver PRIVATE MOEC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(moec_driver PUBLIC moec_checkpoint
                       PRIVATE moec_calibrate moec_ir moert_device moert_tokenizer)

@@ -48,12 +48,13 @@ std::vector<std::string> missesOf(const FrontierPoint &point, const Goal &goal) 
 CalibrationResult search(const CompiledModel &subject, const CalibrateOptions &options) {
   const Target target = subject.target();
   const std::optional<CompiledModel> reference = openReference(options.reference, subject);
-  const std::vector<moert::Token> text =
-      Texts(subject.folder, subject.plan.vocabulary, options.calibrationText).heldOut();
+  const Texts texts(subject.folder, subject.plan.vocabulary, options.calibrationText);
+  const std::vector<moert::Token> tokens = texts.heldOut();
+  const TokenText text(tokens, texts.startTokens());
   Journal journal(subject.folder / kJournalFile,
                   fmt::format("model {}, reference {}, text {:016x}", subject.fingerprint(),
                               reference ? reference->fingerprint() : "none",
-                              std::hash<std::string>{}(fmt::to_string(fmt::join(text, " ")))));
+                              std::hash<std::string>{}(fmt::to_string(fmt::join(tokens, " ")))));
   if (journal.resumed() > 0)
     fmt::print(stderr, "resuming with {} earlier measurements\n", journal.resumed());
 

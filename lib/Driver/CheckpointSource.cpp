@@ -1,14 +1,20 @@
-// Compiling a checkpoint: import, split, calibrate and round.
+// Compiling a checkpoint: import, split, calibrate and round; or make up the weights for its
+// config.
 #include "Source.h"
 
+#include "Forecast.h"
+#include "Hub.h"
+#include "Resumable.h"
 #include "Strategy.h"
 #include "Texts.h"
 #include "Widths.h"
 #include "moec/Calibrate/BatchPlan.h"
 #include "moec/Calibrate/Quick.h"
+#include "moec/Import/Import.h"
 #include "moec/Quantize/Calibration.h"
 #include "moec/Quantize/CalibrationBatch.h"
-#include "moec/Quantize/Elements.h"
+#include "moec/Quantize/RandomWeights.h"
+#include "runtime/plan/Synthetic.h"
 #include "runtime/system/Error.h"
 
 #include <fmt/ranges.h>
@@ -25,7 +31,8 @@ using moert::Error;
 class CheckpointSource : public Source {
 public:
   CheckpointSource(const fs::path &folder, const CompileOptions &options)
-      : options(options), checkpoint(folder),
+      : options(options),
+        checkpoint(folder, ggufArchitectures(), {options.syntheticWeights, options.layers}),
         imported(options.ir.empty() ? ModelIR::import(checkpoint) : ModelIR::parse(options.ir)) {
     if (imported.isSplit())
       throw Error("{}: is split already, so it cannot be calibrated; start from `moec compile {} "
@@ -41,53 +48,117 @@ public:
 
   const ModelIR &original() const override { return imported; }
 
-  ModelIR::Lowered lower(const Target &target) const override {
-    ModelIR::Lowered lowered = isExact() ? imported.lower(target)
-                               : rounded ? rounded->lower(target)
-                                         : splitBy(Widths(imported, options, target)).lower(target);
-    lowered.plan.model = fs::exists(options.model)
-                             ? fs::canonical(options.model).filename().string()
-                             : options.model;
-    lowered.plan.quality = quality();
-    return lowered;
+  Planned lower(const Target &target) const override {
+    const auto plan = [&](const ModelIR &model) {
+      return Planned{model.lower(target), model.weights()};
+    };
+    Planned planned = isExact() ? plan(imported)
+                      : rounded ? plan(*rounded)
+                                : plan(splitBy(Widths(imported, options, target)));
+    planned.plan.model = nameOfModel(options.model);
+    if (options.layers)
+      planned.plan.model += fmt::format(" cut to {} layers", *options.layers);
+    if (options.syntheticWeights)
+      planned.plan.model += moert::kSyntheticMark;
+    planned.plan.quality = quality();
+    return planned;
   }
 
-  const ModelIR &writeWeights(const fs::path &path, const Target &target,
-                              const moert::PlanT &plan) override {
-    // Also at `exact`: a model whose tokenizer cannot be read cannot be run.
-    const Texts texts(checkpoint.folder(), plan.vocabulary, options.calibrationText);
-    const Texts::Divided text = isExact() ? Texts::Divided() : texts.divide();
-    WeightsFile file(path, plan.weightsFileBytes);
-    checkValues(imported.weights());
-    if (isExact()) {
-      file.copyUnrounded(imported.weights(), checkpoint);
-      return imported;
-    }
+  const ModelIR &writeWeights(OutputFolder &output, const Target &target,
+                              const Planned &planned) override {
+    // Also where no text is needed: a model whose tokenizer cannot be read cannot be run.
+    const Texts texts = openTexts(output.draft(), planned.plan.vocabulary);
+    if (options.syntheticWeights)
+      return synthesize(output.draft() / moert::kWeightsFile, target, planned);
+    listUnusedTensors();
+    if (!isExact())
+      return rounded.emplace(round(output, target, planned, texts));
 
-    const Preset preset = presetFor(options);
-    Widths widths(imported, options, target);
-    const Original original{checkpoint, imported, splitBy(widths).weights(), text.heldOut};
-    std::optional<Yardstick> measured;
-    const auto yardstick = [&]() -> Yardstick & {
-      return measured ? *measured : measured.emplace(original, preset);
-    };
-    widths.measure(original, [&] { return yardstick().limit; });
-
-    ModelIR model = splitBy(widths);
-    const std::vector<Weight> weights = model.weights();
-    file = WeightsFile(path, model.lower(target).plan.weightsFileBytes);
-    file.copyUnrounded(weights, checkpoint);
-    roundWeights(prepareCalibration(text.forRounding, widths.chosen().criticalShare), checkpoint,
-                 weights, file);
-    file.checkWhole(weights);
-    if (!options.criticalExperts)
-      model.setArbitration(arbitrateQuickly(model, {model, path}, text.heldOut, preset,
-                                            options.criticalShare,
-                                            [&] { return std::move(yardstick()); }));
-    return rounded.emplace(std::move(model));
+    Resumable work(output, fingerprintOf(checkpoint, imported, options, target, {}));
+    work.openWeights(planned.weights, planned.plan.weightsFileBytes)
+        .copyUnrounded(planned.weights, checkpoint);
+    work.deliverWeights();
+    return imported;
   }
 
 private:
+  /// An error names the model, not the draft's copy of its tokenizer.
+  Texts openTexts(const fs::path &draft, std::uint32_t vocabulary) const {
+    try {
+      return {draft, vocabulary, options.calibrationText};
+    } catch (const Error &error) {
+      const std::string cause = error.what(), prefix = draft / moert::kTokenizerFile;
+      if (!cause.starts_with(prefix))
+        throw;
+      throw Error("{}: its {}{}", options.model,
+                  isGguf(options.model) ? "tokenizer" : moert::kTokenizerFile,
+                  cause.substr(prefix.size()));
+    }
+  }
+
+  ModelIR round(OutputFolder &output, const Target &target, const Planned &planned,
+                const Texts &texts) const {
+    const Texts::Divided text = texts.divide();
+    const Forecast forecast(imported, planned, text.forRounding.size());
+    forecast.checkMemory(options.model);
+    Resumable work(output, fingerprintOf(checkpoint, imported, options, target,
+                                         {text.forRounding, text.heldOut}));
+    // The final widths are not known yet, but these take about as much of the disk.
+    if (work.journal().resumed() == 0)
+      work.openWeights({}, planned.plan.weightsFileBytes);
+    fmt::print(stderr, "{}\n", forecast.describe());
+
+    const Preset preset = presetFor(options);
+    const Original original{
+        checkpoint, imported, planned.weights, {text.heldOut, texts.startTokens()}};
+    std::optional<Yardstick> measured;
+    const auto yardstick = [&]() -> Yardstick & {
+      return measured ? *measured : measured.emplace(original, preset, work.journal());
+    };
+    Resumable::Split split = work.recallSplit([&] {
+      Widths widths(imported, options, target);
+      widths.measure(original, [&] { return yardstick().limit; });
+      return Resumable::Split{splitBy(widths), widths.chosen().criticalShare};
+    });
+
+    ModelIR &model = split.model;
+    const std::vector<Weight> weights = model.weights();
+    WeightsFile file = work.openWeights(weights, model.lower(target).plan.weightsFileBytes);
+    file.copyUnrounded(weights, checkpoint);
+    onThreads(forecast.roundingThreads(), [&] {
+      roundWeights(prepareCalibration({text.forRounding, texts.startTokens()}, split.criticalShare),
+                   checkpoint, weights, file);
+    });
+    file.checkWhole(weights);
+    const fs::path path = work.deliverWeights();
+    if (!options.criticalExperts)
+      model.setArbitration(arbitrateQuickly(
+          model, {model, path}, original.heldOut, preset, options.criticalShare,
+          [&] { return std::move(yardstick()); }, work.journal()));
+    return std::move(model);
+  }
+
+  /// At the widths that the preset and the hardware give, with nothing to measure.
+  const ModelIR &synthesize(const fs::path &path, const Target &target, const Planned &planned) {
+    WeightsFile file(path, planned.plan.weightsFileBytes);
+    const auto fill = [&](const ModelIR &model) {
+      const moert::BatchRow token[1]{};
+      writeRandomWeights(planned.weights, planForBatch(model, token, 1), file);
+    };
+    if (isExact()) {
+      fill(imported);
+      return imported;
+    }
+    const Widths widths(imported, options, target);
+    ModelIR &model = rounded.emplace(splitBy(widths));
+    fill(model);
+    if (!options.criticalExperts)
+      model.setArbitration(arbitrateEvenly(model, {model, path}, planned.plan.vocabulary,
+                                           widths.chosen().criticalShare,
+                                           options.criticalShare.has_value()));
+    return model;
+  }
+
   ModelIR splitBy(const Widths &widths) const {
     ModelIR model = imported.clone();
     model.split(widths.chosen());
@@ -100,17 +171,15 @@ private:
   }
   bool isExact() const { return options.quality == kExact; }
 
-  /// Lists the tensors that no weight comes from, and checks that the others are finite.
-  void checkValues(std::span<const Weight> weights) const {
+  /// The others are checked for NaNs as they are read.
+  void listUnusedTensors() const {
     constexpr size_t kListed = 8;
     std::set<std::string> used;
-    for (const Weight &weight : weights)
+    for (const Weight &weight : imported.weights())
       used.insert(weight.tensors.begin(), weight.tensors.end());
     std::vector<std::string_view> unused;
     for (const auto &[name, tensor] : checkpoint.tensors())
-      if (used.contains(name))
-        checkFinite(tensor);
-      else
+      if (!used.contains(name))
         unused.push_back(name);
     if (!unused.empty())
       fmt::print(
@@ -118,9 +187,8 @@ private:
           unused.size() > kListed ? fmt::format(" and {} more", unused.size() - kListed) : "");
   }
 
-  Calibration prepareCalibration(std::span<const std::uint32_t> tokens,
-                                 double criticalShare) const {
-    const std::vector<moert::BatchRow> batch = calibrationBatch(tokens, defaultContext(imported));
+  Calibration prepareCalibration(TokenText text, double criticalShare) const {
+    const std::vector<moert::BatchRow> batch = calibrationBatch(text, defaultContext(imported));
     return {planForBatch(imported, batch, batch.size()), imported.weights(), batch, criticalShare};
   }
 

@@ -1,12 +1,17 @@
 // The order of a compile: first all that can fail quickly, then the long work, then the exchange.
 #include "moec/Driver/Compile.h"
 
+#include "Forecast.h"
 #include "Hub.h"
 #include "OutputFolder.h"
 #include "Source.h"
+#include "TokenizerFiles.h"
 #include "moec/Calibrate/Presets.h"
 #include "moec/Driver/Inspect.h"
+#include "moec/Quantize/CalibrationBatch.h"
+#include "moec/Quantize/WeightUses.h"
 #include "runtime/device/Device.h"
+#include "runtime/plan/Synthetic.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
 
@@ -47,34 +52,29 @@ Target chooseTarget(const Source &source, const Hardware &hardware, const Compil
   return target;
 }
 
-void copyTokenizer(const fs::path &from, const fs::path &to) {
-  if (isGguf(from)) {
-    for (const auto &[name, contents] : ggufTokenizerFiles(from))
-      moert::writeFile(to / name, contents);
-    return;
-  }
-  if (!fs::exists(from / moert::kTokenizerFile))
-    throw Error("{}: is missing; download it, or copy it from the model's checkpoint",
-                (from / moert::kTokenizerFile).string());
-  for (const char *name : kTokenizerFiles)
-    if (fs::exists(from / name))
-      moert::writeFile(to / name, moert::readFile(from / name));
+bool isConfigAlone(const fs::path &model) {
+  if (!fs::is_directory(model))
+    return !isGguf(model);
+  return !isCompiledModel(model) &&
+         std::ranges::none_of(fs::directory_iterator(model), [](const fs::path &file) {
+           return file.extension() == ".safetensors";
+         });
 }
 
 } // namespace
 
-moert::PlanT writeModel(Source &source, const fs::path &folder, const Target &target,
-                        OutputFolder &output) {
-  moert::PlanT plan = source.lower(target).plan;
-  copyTokenizer(folder, output.draft());
+Planned writeModel(Source &source, const fs::path &folder, const Target &target,
+                   OutputFolder &output) {
+  Planned planned = source.lower(target);
+  copyTokenizer(folder, output.draft(), moert::isSynthetic(planned.plan));
   moert::writeFile(output.draft() / kHardwareFile, printHardware(target.hardware));
 
-  const ModelIR &model = source.writeWeights(output.draft() / moert::kWeightsFile, target, plan);
+  const ModelIR &model = source.writeWeights(output, target, planned);
   moert::writeFile(output.draft() / kModelFile, model.print());
-  plan = source.lower(target).plan;
-  moert::writePlan(output.draft(), plan);
+  planned = source.lower(target);
+  moert::writePlan(output.draft(), planned.plan);
   output.commit();
-  return plan;
+  return planned;
 }
 
 void compile(const CompileOptions &options) {
@@ -86,15 +86,18 @@ void compile(const CompileOptions &options) {
   const Hardware hardware = chooseHardware(options);
   OutputFolder output(outputPath);
 
-  const fs::path folder = locateModel(options.model);
+  const fs::path folder = locateModel(options.model, options.syntheticWeights);
   const std::unique_ptr<Source> source = openSource(folder, options);
   const Target target = chooseTarget(*source, hardware, options);
-  const moert::PlanT plan =
+  const Planned planned =
       onThreads(options.threads, [&] { return writeModel(*source, folder, target, output); });
 
+  const moert::PlanT &plan = planned.plan;
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  fmt::print(stderr, "compiled {} at {} quality for {} in {:.1f} s\n{} {}\n", plan.model,
-             plan.quality, plan.hardware, elapsed.count(), outputPath.string(), summarize(plan));
+  fmt::print(stderr, "compiled {} at {} quality for {} in {:.1f} s\n{}\n{} {}\n", plan.model,
+             plan.quality, plan.hardware, elapsed.count(),
+             ParameterCounts(planned.weights, plan).describe(), outputPath.string(),
+             summarize(plan));
 }
 
 std::vector<std::string> qualities() {
@@ -106,9 +109,21 @@ std::vector<std::string> qualities() {
 
 std::string emit(const CompileOptions &options, Dialect dialect) {
   const Hardware hardware = chooseHardware(options);
-  const std::unique_ptr<Source> source = openSource(locateModel(options.model), options);
-  return dialect == Dialect::Moe ? source->original().print()
-                                 : source->lower(chooseTarget(*source, hardware, options)).text;
+  const fs::path folder = locateModel(options.model, options.syntheticWeights);
+  CompileOptions reading = options;
+  reading.syntheticWeights = options.syntheticWeights || isConfigAlone(folder);
+  const std::unique_ptr<Source> source = openSource(folder, reading);
+  if (dialect == Dialect::Moe)
+    return source->original().print();
+
+  const Planned planned = source->lower(chooseTarget(*source, hardware, options));
+  fmt::print(stderr, "{}\nthe plan {}\n", ParameterCounts(planned.weights, planned.plan).describe(),
+             summarize(planned.plan));
+  if (!isCompiledModel(folder) && options.quality != kExact)
+    fmt::print(stderr, "{}\n", onThreads(options.threads, [&] {
+                 return Forecast(source->original(), planned, kMaxCalibrationTokens).describe();
+               }));
+  return planned.text;
 }
 
 } // namespace moec

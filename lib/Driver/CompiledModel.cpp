@@ -3,6 +3,7 @@
 
 #include "OutputFolder.h"
 #include "Source.h"
+#include "runtime/plan/Synthetic.h"
 #include "runtime/system/Error.h"
 
 namespace moec {
@@ -24,6 +25,8 @@ bool isFused(const moert::PlanT &plan) {
 CompiledModel::CompiledModel(const fs::path &folder)
     : folder(folder), plan(moert::readPlan(folder)), model(ModelIR::parse(folder / kModelFile)) {
   openCompiled(folder, {});
+  if (moert::isSynthetic(plan))
+    fmt::print(stderr, "{}: {}\n", folder.string(), moert::kSyntheticNote);
 }
 
 MappedWeights CompiledModel::weights() const {

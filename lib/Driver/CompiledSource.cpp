@@ -23,6 +23,10 @@ public:
       throw Error("{}: is compiled already, at {} quality; to change --quality, --critical-share, "
                   "--batch-rule, --calibration-text or a width in bits, compile its checkpoint",
                   folder.string(), stored.quality);
+    if (options.syntheticWeights || options.layers)
+      throw Error("{}: is compiled already; give --synthetic-weights and --layers a checkpoint or "
+                  "its config.json",
+                  folder.string());
     moert::mapWeights(folder, stored);
     checkWeights();
     applyStrategy(model, options);
@@ -34,15 +38,16 @@ public:
     return {.hardware = {}, .context = stored.context, .sequences = stored.sequences};
   }
 
-  ModelIR::Lowered lower(const Target &target) const override {
-    ModelIR::Lowered lowered = model.lower(target);
+  Planned lower(const Target &target) const override {
+    Planned lowered{model.lower(target), model.weights()};
     lowered.plan.model = stored.model;
     lowered.plan.quality = stored.quality;
     lowered.plan.weightsFileBytes = stored.weightsFileBytes;
     return lowered;
   }
 
-  const ModelIR &writeWeights(const fs::path &file, const Target &, const moert::PlanT &) override {
+  const ModelIR &writeWeights(OutputFolder &output, const Target &, const Planned &) override {
+    const fs::path file = output.draft() / moert::kWeightsFile;
     const fs::path weights = fs::canonical(folder / moert::kWeightsFile);
     std::error_code error;
     fs::create_hard_link(weights, file, error);

@@ -4,6 +4,7 @@
 #include "OutputFolder.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
+#include "runtime/tokenizer/Tiktoken.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -64,11 +65,14 @@ Outcome runProgram(std::vector<std::string> words) {
   return outcome;
 }
 
-fs::path download(const std::string &name) {
+fs::path download(const std::string &name, bool configAlone) {
   std::vector<std::string> command{"hf", "download", name};
-  std::vector<const char *> patterns{"config.json", "generation_config.json", "model*.safetensors",
-                                     "model.safetensors.index.json"};
-  patterns.insert(patterns.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  std::vector<const char *> patterns{"config.json"};
+  if (!configAlone) {
+    patterns.insert(patterns.end(), {"generation_config.json", "model*.safetensors",
+                                     "model.safetensors.index.json", moert::kTiktokenFile});
+    patterns.insert(patterns.end(), kTokenizerFiles.begin(), kTokenizerFiles.end());
+  }
   for (const char *pattern : patterns)
     command.insert(command.end(), {"--include", pattern});
 
@@ -91,7 +95,7 @@ fs::path download(const std::string &name) {
 
 } // namespace
 
-fs::path locateModel(const std::string &model) {
+fs::path locateModel(const std::string &model, bool configAlone) {
   if (fs::exists(model))
     return model;
   if (model.ends_with(".gguf"))
@@ -101,7 +105,19 @@ fs::path locateModel(const std::string &model) {
         "{}: no such folder; name a checkpoint folder, a GGUF, a compiled model, or a model on the "
         "hub as OWNER/NAME",
         model);
-  return download(model);
+  return download(model, configAlone);
+}
+
+std::string nameOfModel(const std::string &model) {
+  if (!fs::exists(model))
+    return model;
+  const fs::path given = fs::absolute(model);
+  const std::string path =
+      fs::canonical(given.filename() == "config.json" ? given.parent_path() : given);
+  const std::regex cached(R"(/models--([^/]+?)--([^/]+)/(?:snapshots|blobs)/)");
+  std::smatch match;
+  return std::regex_search(path, match, cached) ? match.str(1) + "/" + match.str(2)
+                                                : fs::path(path).filename().string();
 }
 
 } // namespace moec

@@ -7,6 +7,10 @@
 namespace moec {
 
 /// `model` itself if that exists, or else the hub's cached copy, downloaded if need be.
-std::filesystem::path locateModel(const std::string &model);
+std::filesystem::path locateModel(const std::string &model, bool configAlone);
+
+/// What to call it: a model in the hub's cache has its repository's name, and a config its
+/// folder's.
+std::string nameOfModel(const std::string &model);
 
 } // namespace moec

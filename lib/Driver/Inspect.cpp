@@ -2,7 +2,8 @@
 #include "moec/Driver/Inspect.h"
 
 #include "OutputFolder.h"
-#include "moec/IR/ModelIR.h"
+#include "moec/Quantize/WeightUses.h"
+#include "runtime/plan/Synthetic.h"
 
 #include <nlohmann/json.hpp>
 
@@ -153,11 +154,9 @@ std::string describePrograms(const PlanT &plan) {
   return text;
 }
 
-/// With the prefill shares of this plan. It has no layers if the folder was shipped without its IR.
-Arbitration arbitrationOf(const std::filesystem::path &folder, const PlanT &plan) {
-  if (!std::filesystem::exists(folder / kModelFile))
-    return {};
-  Arbitration arbitration = ModelIR::parse(folder / kModelFile).arbitration();
+/// With the prefill shares of this plan.
+Arbitration arbitrationOf(const ModelIR &model, const PlanT &plan) {
+  Arbitration arbitration = model.arbitration();
   const std::vector<bool> arbitrates = arbitratesInPrefill(plan);
   for (size_t i = 0; i < std::min(arbitrates.size(), arbitration.layers.size()); ++i)
     if (!arbitrates[i])
@@ -184,18 +183,21 @@ std::string describeArbitration(const Arbitration &arbitration) {
   return text;
 }
 
-std::string describe(const PlanT &plan) {
-  return fmt::format("{} at {} quality, for {}\ncontext {}, batch {}, format version {}\n{}\n\n"
+std::string describe(const PlanT &plan, const std::optional<ParameterCounts> &parameters) {
+  return fmt::format("{} at {} quality, for {}\n{}context {}, batch {}, format version {}\n{}\n\n"
                      "{}\n{}\n{}",
-                     plan.model, plan.quality, plan.hardware, plan.context, plan.sequences,
+                     plan.model, plan.quality, plan.hardware,
+                     parameters ? parameters->describe() + "\n" : "", plan.context, plan.sequences,
                      plan.formatVersion, summarize(plan), describeDecisions(plan),
                      describeMemory(plan), describePrograms(plan));
 }
 
-std::string describeAsJson(const PlanT &plan, const Arbitration &arbitration) {
+std::string describeAsJson(const PlanT &plan, const Arbitration &arbitration,
+                           const std::optional<ParameterCounts> &parameters) {
   using Json = nlohmann::ordered_json;
   Json report = {{"format_version", plan.formatVersion},
                  {"model", plan.model},
+                 {"synthetic", isSynthetic(plan)},
                  {"quality", plan.quality},
                  {"hardware", plan.hardware},
                  {"context", plan.context},
@@ -204,6 +206,8 @@ std::string describeAsJson(const PlanT &plan, const Arbitration &arbitration) {
                  {"gpu_bytes", laneBytes(plan, Lane::Gpu)},
                  {"predicted_decode_tokens_per_s", plan.predictedDecodeTokensPerS},
                  {"placement", Json::array()}};
+  if (parameters)
+    report["parameters"] = {{"total", parameters->total}, {"active", parameters->active}};
   for (const auto &decision : plan.decisions)
     report["placement"].push_back({{"subject", decision->subject},
                                    {"lane", nameOf(decision->lane)},
@@ -249,9 +253,16 @@ std::string summarize(const PlanT &plan) {
 std::string inspect(const std::filesystem::path &folder, bool json) {
   const PlanT plan = readPlan(folder);
   mapWeights(folder, plan); // Throws if they are missing or truncated.
-  const Arbitration arbitration = arbitrationOf(folder, plan);
-  return json ? describeAsJson(plan, arbitration)
-              : describe(plan) + describeArbitration(arbitration);
+  Arbitration arbitration;
+  std::optional<ParameterCounts> parameters;
+  // A folder may be shipped without its IR.
+  if (std::filesystem::exists(folder / kModelFile)) {
+    const ModelIR model = ModelIR::parse(folder / kModelFile);
+    arbitration = arbitrationOf(model, plan);
+    parameters.emplace(model.weights(), plan);
+  }
+  return json ? describeAsJson(plan, arbitration, parameters)
+              : describe(plan, parameters) + describeArbitration(arbitration);
 }
 
 } // namespace moec

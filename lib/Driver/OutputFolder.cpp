@@ -20,7 +20,6 @@ using moert::Error;
 
 constexpr const char *kWorkspaceSuffix = ".moec-partial";
 
-/// The plan first: it is what marks a folder as ours to replace.
 /// The plan comes last.
 std::vector<const char *> modelFiles() {
   std::vector<const char *> names{moert::kWeightsFile, kModelFile, kHardwareFile};
@@ -63,6 +62,7 @@ OutputFolder::OutputFolder(const fs::path &folder) : target(resolve(folder)) {
                   ? target / kWorkspaceSuffix
                   : target.parent_path() / ("." + target.filename().string() + kWorkspaceSuffix);
   draftPath = workspace / "draft";
+  resumablePath = workspace / "resumable";
   checkReplaceable();
   lockWorkspace();
   clearDraft();
@@ -72,6 +72,12 @@ OutputFolder::OutputFolder(const fs::path &folder) : target(resolve(folder)) {
 OutputFolder::~OutputFolder() {
   try {
     clearDraft();
+    if (fs::exists(resumablePath / kResumeFile)) {
+      fmt::print(stderr, "an unfinished compile is kept in {}; its command resumes it\n",
+                 workspace.string());
+      return;
+    }
+    fs::remove_all(resumablePath);
     fs::remove(workspace);
   } catch (const std::exception &error) {
     fmt::print(stderr, "moec: {} is left behind: {}\n", workspace.string(), error.what());
@@ -128,7 +134,19 @@ void OutputFolder::clearDraft() const {
   fs::remove(draftPath);
 }
 
+const fs::path &OutputFolder::resumable() {
+  usesResumable = true;
+  fs::create_directory(resumablePath);
+  return resumablePath;
+}
+
 void OutputFolder::commit() {
+  replaceTarget();
+  if (usesResumable)
+    fs::remove(resumablePath / kResumeFile);
+}
+
+void OutputFolder::replaceTarget() {
   for (const fs::path &file : fs::directory_iterator(draftPath))
     flushToDisk(file);
   flushToDisk(draftPath);

@@ -16,10 +16,13 @@ inline constexpr const char *kHardwareFile = "planned-for.toml";
 inline constexpr std::array kTokenizerFiles{moert::kTokenizerFile, "tokenizer_config.json",
                                             "chat_template.jinja", "chat_template.json"};
 
+/// Says what of a resumable folder is finished.
+inline constexpr const char *kResumeFile = "journal.json";
+
 bool isCompiledModel(const std::filesystem::path &folder);
 
 /// A compiled model is written as a draft, in a locked workspace beside its folder, and the two are
-/// then exchanged. The workspace that a killed compile leaves is cleared by the next.
+/// then exchanged. The draft that a killed compile leaves is cleared by the next.
 class OutputFolder {
 public:
   /// Throws if the folder holds something else than a compiled model, or is being written.
@@ -28,6 +31,9 @@ public:
 
   /// An empty folder at first.
   const std::filesystem::path &draft() const { return draftPath; }
+  /// A folder for long work. Once it has a kResumeFile it outlasts a failure or a kill, until a
+  /// compile that asked for it commits.
+  const std::filesystem::path &resumable();
   /// Puts the draft, once on disk, in the folder's place. The user's own files there stay.
   void commit();
 
@@ -39,8 +45,10 @@ private:
   void checkReplaceable() const;
   void lockWorkspace();
   void clearDraft() const;
+  void replaceTarget();
 
-  std::filesystem::path target, workspace, draftPath;
+  std::filesystem::path target, workspace, draftPath, resumablePath;
+  bool usesResumable = false;
   std::unique_ptr<DIR, CloseFolder> lock;
 };
 

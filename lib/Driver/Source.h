@@ -10,6 +10,11 @@
 
 namespace moec {
 
+struct Planned : ModelIR::Lowered {
+  /// Those of the model that was lowered.
+  std::vector<Weight> weights;
+};
+
 class Source {
 public:
   virtual ~Source() = default;
@@ -19,10 +24,11 @@ public:
   /// With the limits that hold where the user gives none.
   virtual Target defaultTarget() const { return {}; }
   /// Does no long work. The plan is final once `writeWeights` has run.
-  virtual ModelIR::Lowered lower(const Target &target) const = 0;
-  /// Writes the weights file, and returns the model that goes with it. `plan` is `lower`'s so far.
-  virtual const ModelIR &writeWeights(const std::filesystem::path &file, const Target &target,
-                                      const moert::PlanT &plan) = 0;
+  virtual Planned lower(const Target &target) const = 0;
+  /// Writes the draft's weights file, and returns the model that goes with it. The draft has its
+  /// tokenizer, and `planned` is `lower`'s so far.
+  virtual const ModelIR &writeWeights(OutputFolder &output, const Target &target,
+                                      const Planned &planned) = 0;
 };
 
 /// Each checks all that it can quickly.
@@ -31,9 +37,9 @@ std::unique_ptr<Source> openCheckpoint(const std::filesystem::path &folder,
 std::unique_ptr<Source> openCompiled(const std::filesystem::path &folder,
                                      const CompileOptions &options);
 
-/// Fills the output's draft, with the tokenizer in `folder`, and commits it. Returns the plan.
-moert::PlanT writeModel(Source &source, const std::filesystem::path &folder, const Target &target,
-                        OutputFolder &output);
+/// Fills the output's draft, with the tokenizer in `folder`, and commits it.
+Planned writeModel(Source &source, const std::filesystem::path &folder, const Target &target,
+                   OutputFolder &output);
 
 /// Runs `work` in a TBB arena of so many threads; 0 for all that the process may use.
 auto onThreads(unsigned threads, const auto &work) {

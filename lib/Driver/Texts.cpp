@@ -2,13 +2,12 @@
 #include "Texts.h"
 
 #include "moec/Calibrate/Passages.h"
-#include "moec/Checkpoint/Gguf.h"
 #include "moec/Quantize/CalibrationBatch.h"
 #include "runtime/plan/Folder.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
 
-#include <cstring>
+#include <algorithm>
 
 namespace moec {
 namespace {
@@ -18,28 +17,11 @@ using moert::Token;
 
 constexpr const char *kShippedName = "the calibration text";
 
-moert::Tokenizer tokenizerOf(const std::filesystem::path &model) {
-  if (!isGguf(model))
-    return moert::Tokenizer(model / moert::kTokenizerFile);
-  const std::string text = ggufTokenizerFiles(model).at(moert::kTokenizerFile);
-  const moert::File file(std::tmpfile());
-  if (!file)
-    throw Error("cannot make a temporary file: {}", std::strerror(errno));
-  const std::string path = fmt::format("/dev/fd/{}", fileno(file.get()));
-  moert::writeFile(path, text);
-  try {
-    return moert::Tokenizer(path);
-  } catch (const Error &error) {
-    throw Error("{}: its tokenizer{}", model.string(),
-                std::string_view(error.what()).substr(path.size()));
-  }
-}
-
 } // namespace
 
-Texts::Texts(const std::filesystem::path &model, std::uint32_t vocabulary,
+Texts::Texts(const std::filesystem::path &folder, std::uint32_t vocabulary,
              std::filesystem::path file)
-    : tokenizer(tokenizerOf(model)), vocabulary(vocabulary), file(std::move(file)) {}
+    : tokenizer(folder / moert::kTokenizerFile), vocabulary(vocabulary), file(std::move(file)) {}
 
 Texts::Divided Texts::divide() const {
   constexpr auto kHeldOut = static_cast<std::ptrdiff_t>(kJudgedPassages.totalTokens());
@@ -50,6 +32,12 @@ Texts::Divided Texts::divide() const {
 }
 
 std::vector<Token> Texts::heldOut() const { return fileOr(defaultHeldOutText()); }
+
+std::span<const Token> Texts::startTokens() const {
+  const std::span<const Token> start = tokenizer.startTokens();
+  const bool embedded = std::ranges::all_of(start, [&](Token token) { return token < vocabulary; });
+  return start.first(embedded ? start.size() : 0);
+}
 
 std::vector<Token> Texts::fileOr(std::string_view shipped) const {
   return file.empty() ? encode(shipped, kShippedName)

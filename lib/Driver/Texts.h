@@ -7,8 +7,8 @@ namespace moec {
 
 class Texts {
 public:
-  /// `model` is a folder or a GGUF, and `file` is --calibration-text, which may be empty.
-  Texts(const std::filesystem::path &model, std::uint32_t vocabulary, std::filesystem::path file);
+  /// `folder` has the tokenizer, and `file` is --calibration-text, which may be empty.
+  Texts(const std::filesystem::path &folder, std::uint32_t vocabulary, std::filesystem::path file);
 
   struct Divided {
     std::vector<moert::Token> forRounding, heldOut;
@@ -19,6 +19,9 @@ public:
 
   /// All of the file, or else the shipped held-out text.
   std::vector<moert::Token> heldOut() const;
+
+  /// What each sequence that is cut from a text begins with.
+  std::span<const moert::Token> startTokens() const;
 
 private:
   std::vector<moert::Token> encode(std::string_view text, const std::string &name) const;

@@ -38,6 +38,8 @@ void importModel(const Checkpoint &checkpoint, ModuleOp module) {
 }
 
 void checkTensors(const Checkpoint &checkpoint, ModuleOp module) {
+  if (checkpoint.isConfigAlone())
+    return;
   const SymbolTable symbols(module);
   for (const Weight &used : moe::layOutWeights(module)) {
     auto weight = symbols.lookup<moe::WeightOp>(used.name);

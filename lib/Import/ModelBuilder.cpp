@@ -34,9 +34,11 @@ std::string ModelBuilder::either(std::initializer_list<std::string> tensors) con
 StringRef ModelBuilder::declare(const std::string &tensor, Form form, ArrayRef<int64_t> shape) {
   auto weight = symbols.lookup<WeightOp>(tensor);
   if (!weight) {
-    weight = OpBuilder(model).create<WeightOp>(
-        model.getLoc(), tensor, form, checkpoint.tensor(tensor).element, shape,
-        /*pinned=*/IntegerAttr(), /*bits=*/IntegerAttr(), /*from=*/ArrayAttr());
+    const moert::Element element =
+        checkpoint.isConfigAlone() ? moert::Element::BF16 : checkpoint.tensor(tensor).element;
+    weight = OpBuilder(model).create<WeightOp>(model.getLoc(), tensor, form, element, shape,
+                                               /*pinned=*/IntegerAttr(), /*bits=*/IntegerAttr(),
+                                               /*from=*/ArrayAttr());
     symbols.insert(weight);
   }
   return weight.getSymName();

@@ -6,18 +6,18 @@ add_library(
   moec_quantize STATIC
   Calibration.cpp
   CalibrationBatch.cpp
-  
   Dense.cpp
-  Elements.cpp
   Experts.cpp
   Hessian.cpp
   Matrix.cpp
   NeuronSurvey.cpp
   Overlay.cpp
+  RandomWeights.cpp
   Rounding.cpp
   RunKernel.cpp
   Scores.cpp
   StreamedWeights.cpp
+  WeightUses.cpp
   WeightsFile.cpp)
 target_link_libraries(moec_quantize PUBLIC moec_checkpoint moert_executor Eigen3::Eigen TBB::tbb
                       PRIVATE DNNL::dnnl)

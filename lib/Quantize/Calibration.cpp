@@ -27,7 +27,7 @@ public:
   Calibrator(Calibration given, const Checkpoint &checkpoint, std::span<const Weight> weights,
              WeightsFile &file)
       : calibration(std::move(given)), checkpoint(checkpoint), file(file),
-        progress("calibrating and rounding", roundedBytes(weights)),
+        progress("calibrating and rounding", pendingBytes(weights, file)),
         streamed(checkpoint, calibration.weights) {
     const std::vector<const StepT *> steps = stepsOf(*calibration.plan.prefill);
     assignJobs(steps, weights);
@@ -35,19 +35,22 @@ public:
   }
 
   void run() {
+    if (jobs.empty())
+      return;
     ExecutorOptions options;
     options.device = DeviceKind::Cpu;
     options.threads = tbb::this_task_arena::max_concurrency();
     options.observer = std::bind_front(&Calibrator::observe, this);
     Executor(calibration.plan, std::bind_front(&StreamedWeights::bind, &streamed), options)
         .run(Phase::Prefill, calibration.batch, calibration.batch.size());
+    file.save();
   }
 
 private:
-  static Bytes roundedBytes(std::span<const Weight> weights) {
+  static Bytes pendingBytes(std::span<const Weight> weights, WeightsFile &file) {
     Bytes bytes = 0;
     for (const Weight &weight : weights)
-      bytes += isRounded(weight.form) ? weight.bytes : 0;
+      bytes += isRounded(weight.form) && !file.isWhole(weight) ? weight.bytes : 0;
     return bytes;
   }
 
@@ -64,7 +67,7 @@ private:
   void assignJobs(std::span<const StepT *const> steps, std::span<const Weight> weights) {
     std::map<std::vector<std::string>, Forms> pending;
     for (const Weight &weight : weights)
-      if (isRounded(weight.form))
+      if (isRounded(weight.form) && !file.isWhole(weight))
         pending[weight.tensors].emplace(weight.form, &weight);
     for (size_t index = 0; index < steps.size(); ++index) {
       const Kernel kernel = steps[index]->kernel;
@@ -103,6 +106,9 @@ private:
     } catch (const Error &error) {
       throw Error("while rounding tensor {}: {}", tensor.name, error.what());
     }
+    // Only between jobs, so that each is found whole or not at all.
+    if (step.kernel == Kernel::Experts)
+      file.save();
   }
 
   void roundDense(const Tensor &matrix, std::uint32_t input, const MatrixView &x,
@@ -176,6 +182,35 @@ private:
 };
 
 } // namespace
+
+RoundingMemory::RoundingMemory(PlanT plan) {
+  // A Hessian, the three steps of its rotation, its feedback, and the feedback before it.
+  constexpr Bytes kSquares = 6;
+  const std::vector<const StepT *> steps = stepsOf(*plan.prefill);
+  const Bytes tokens = plan.prefill->maxTokens;
+  size_t head = 0;
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const ParamsT &params = *steps[index]->params;
+    const Bytes width = params.width, neurons = params.neurons;
+    const Bytes feedback = kSquares * width * width * sizeof(float);
+    if (steps[index]->kernel == Kernel::Linear) {
+      head = index;
+      // No weight is rounded to more than a byte.
+      matrix = std::max(matrix, feedback + width * params.outputs);
+    } else if (steps[index]->kernel == Kernel::Experts) {
+      // It is run first, with an expert in floats and room for all tokens.
+      const Bytes running = (3 * neurons * width + tokens * (2 * width + neurons)) * sizeof(float);
+      layer = std::max({layer, running, feedback + kPieceBytes});
+      // Three copies of a matrix and the codes of all three; two Hessians and a feedback; and the
+      // neurons' outputs for a share of the tokens.
+      const Bytes routed = divideUp(tokens * params.top, Bytes{params.experts});
+      expert = std::max(expert, (4 * width + 3 * neurons + routed) * neurons * sizeof(float));
+      experts = std::max(experts, params.experts);
+    }
+  }
+  overlayBuffers(plan, steps, head);
+  activations = spaceBytes(plan, Space::HostArena) + spaceBytes(plan, Space::HostCache);
+}
 
 void roundWeights(Calibration calibration, const Checkpoint &checkpoint,
                   std::span<const Weight> weights, WeightsFile &file) {

@@ -7,8 +7,6 @@ namespace moec {
 namespace {
 
 constexpr size_t kWindowTokens = 512;
-/// Running the model is half of a compile's time, in proportion to this.
-constexpr size_t kMaxTokens = 8192;
 
 constexpr std::pair<std::string_view, std::string_view> kTexts[] = {
 #include "CalibrationText.inc"
@@ -18,17 +16,17 @@ constexpr std::pair<std::string_view, std::string_view> kTexts[] = {
 
 std::string_view defaultCalibrationText() { return kTexts[0].second; }
 
-std::vector<moert::BatchRow> calibrationBatch(std::span<const std::uint32_t> tokens,
-                                              std::uint32_t context) {
+std::vector<moert::BatchRow> calibrationBatch(TokenText text, std::uint32_t context) {
   const size_t window = std::min<size_t>(kWindowTokens, context);
-  const size_t windows = std::min(moert::divideUp(tokens.size(), window), kMaxTokens / window);
+  const size_t windows =
+      std::min(moert::divideUp(text.size(), window), kMaxCalibrationTokens / window);
   std::vector<moert::BatchRow> rows;
   for (std::uint32_t sequence = 0; sequence < windows; ++sequence) {
-    const size_t start = sequence * std::max(window, tokens.size() / windows);
-    for (std::uint32_t position = 0; position < window && start + position < tokens.size();
+    const size_t start = sequence * std::max(window, text.size() / windows);
+    for (std::uint32_t position = 0; position < window && start + position < text.size();
          ++position)
-      rows.push_back(
-          {tokens[start + position], position, sequence, static_cast<std::uint32_t>(rows.size())});
+      rows.push_back({text.at(start, window, position), position, sequence,
+                      static_cast<std::uint32_t>(rows.size())});
   }
   return rows;
 }

@@ -13,11 +13,27 @@ namespace moec {
 
 using moert::Error;
 
-WeightsFile::WeightsFile(std::filesystem::path filePath, moert::Bytes size)
-    : path(std::move(filePath)), file(moert::openFile(path, "wb")) {
+/// Copying waits for the disk once for this much.
+constexpr moert::Bytes kBytesPerSave = 1 << 30;
+
+WeightsFile::WeightsFile(std::filesystem::path filePath, moert::Bytes size, Saved saved)
+    : path(std::move(filePath)),
+      file(moert::openFile(path, std::filesystem::exists(path) ? "r+b" : "wb")),
+      saved(std::move(saved)) {
   if (const int error = posix_fallocate(fileno(file.get()), 0, static_cast<off_t>(size)))
     throw Error("{}: cannot make room for {}: {}; free some space, or give another -o",
                 path.string(), moert::formatBytes(size), std::strerror(error));
+  std::filesystem::resize_file(path, size);
+}
+
+void WeightsFile::save() {
+  if (!saved || unsaved.empty())
+    return;
+  if (fdatasync(fileno(file.get())) != 0)
+    throw Error("{}: cannot write it: {}", path.string(), std::strerror(errno));
+  saved(unsaved);
+  unsaved.clear();
+  unsavedBytes = 0;
 }
 
 void WeightsFile::append(const Weight &weight, std::span<const std::byte> bytes) {
@@ -30,18 +46,29 @@ void WeightsFile::append(const Weight &weight, std::span<const std::byte> bytes)
       throw Error("{}: cannot write it: {}", path.string(), std::strerror(errno));
     done += count;
   }
+  unsavedBytes += bytes.size();
+  if (!bytes.empty() && isWhole(weight))
+    unsaved.push_back(weight.name);
 }
 
 void WeightsFile::checkWhole(std::span<const Weight> weights) {
   for (const Weight &weight : weights)
-    if (written[weight.offset] != weight.bytes)
+    if (!isWhole(weight))
       throw Error("weight {} came to {} bytes, but the model gives it {}", weight.name,
                   written[weight.offset], weight.bytes);
 }
 
 void WeightsFile::copyUnrounded(std::span<const Weight> weights, const Checkpoint &checkpoint) {
-  moert::Progress progress("copying weights", weights.size());
-  for (const Weight &weight : weights) {
+  std::vector<const Weight *> pending;
+  moert::Bytes total = 0;
+  for (const Weight &weight : weights)
+    if (!isRounded(weight.form) && !isWhole(weight)) {
+      pending.push_back(&weight);
+      total += weight.bytes;
+    }
+  moert::Progress progress("copying weights", total);
+  for (const Weight *next : pending) {
+    const Weight &weight = *next;
     const Tensor &tensor = checkpoint.tensor(weight.tensors.front());
     if (weight.form == Form::Plain) {
       const moert::Bytes element = moert::elementBytes(tensor.element);
@@ -51,13 +78,16 @@ void WeightsFile::copyUnrounded(std::span<const Weight> weights, const Checkpoin
         tensor.copy(done / element, bytes);
         append(weight, bytes);
       }
-    } else if (weight.form == Form::Float) {
+    } else {
       std::vector<float> floats(tensor.size());
       tensor.read(0, floats);
       append(weight, std::as_bytes(std::span(floats)));
     }
-    progress.advance();
+    progress.advance(weight.bytes);
+    if (unsavedBytes >= kBytesPerSave)
+      save();
   }
+  save();
 }
 
 } // namespace moec

@@ -28,7 +28,8 @@ struct CompileCommand {
     CLI::App &command =
         *app.add_subcommand("compile", "Compile a checkpoint, or plan a compiled model again");
     command
-        .add_option("MODEL", options.model, "A checkpoint folder, a hub name or a compiled model")
+        .add_option("MODEL", options.model,
+                    "A checkpoint folder, a GGUF, a hub name, a config.json or a compiled model")
         ->required();
     command.add_option("-o,--output", options.output, "The folder to write")->type_name("DIR");
     command
@@ -97,6 +98,13 @@ struct CompileCommand {
         .add_option("--calibration-text", options.calibrationText,
                     "Calibrate on this UTF-8 text, not the built-in one")
         ->type_name("FILE");
+    command
+        .add_flag("--synthetic-weights", options.syntheticWeights,
+                  "Read only the config, and make up the weights: for measuring speed")
+        ->excludes("--ir", "--calibration-text");
+    command.add_option("--layers", options.layers, "Keep only so many of the first layers")
+        ->check(CLI::Range(1, 1 << 12))
+        ->excludes("--ir");
     command.add_option("--threads", options.threads, "Threads to compile with (default: all)")
         ->check(CLI::Range(1, 1024));
     command.callback([this] { run(); });

@@ -4,6 +4,7 @@
 #include "runtime/engine/Evaluation.h"
 #include "runtime/engine/Generation.h"
 #include "runtime/plan/Folder.h"
+#include "runtime/plan/Synthetic.h"
 #include "runtime/system/Error.h"
 #include "runtime/system/Files.h"
 #include "runtime/tokenizer/StreamDecoder.h"
@@ -82,6 +83,11 @@ std::string_view reasonFor(Stop stop) {
   return stop == Stop::Context ? "as the context is full" : "at -n";
 }
 
+/// A line for the head of a report, if one is due.
+std::string syntheticNote(bool synthetic) {
+  return synthetic ? fmt::format("note: {}\n", kSyntheticNote) : "";
+}
+
 std::string speedOf(const Pace &pace) {
   return pace.tokens == 0 ? "" : fmt::format(" at {:.1f} tokens/s", pace.tokensPerS());
 }
@@ -103,9 +109,10 @@ void runCommand(const ModelArguments &target, const RunArguments &arguments) {
   });
   writeOut(decoder.finish());
   // The line break that parts the text from the report is no part of the continuation.
-  fmt::print(stderr, "{}prefill {} tokens{}; decode {} tokens{}; stopped {}; {}{}\n",
-             outputAndErrorsMix() ? "\n" : "", prompt.size(), speedOf(done.prefill), done.tokens,
-             speedOf(done.decode), reasonFor(done.stop), model.describeDevice(),
+  fmt::print(stderr, "{}{}prefill {} tokens{}; decode {} tokens{}; stopped {}; {}{}\n",
+             outputAndErrorsMix() ? "\n" : "", syntheticNote(isSynthetic(model.plan())),
+             prompt.size(), speedOf(done.prefill), done.tokens, speedOf(done.decode),
+             reasonFor(done.stop), model.describeDevice(),
              sampling.temperature == 0 ? "" : fmt::format("; seed {}", sampling.seed));
 }
 
@@ -126,9 +133,11 @@ void benchCommand(const ModelArguments &target, const BenchArguments &arguments)
                {"bytes_per_token", result.bytesPerToken},
                {"critical_share", result.criticalShare},
                {"refined_logit_share", result.refinedLogitShare},
-               {"device", model.describeDevice()}});
+               {"device", model.describeDevice()},
+               {"synthetic", isSynthetic(model.plan())}});
     return;
   }
+  writeOut(syntheticNote(isSynthetic(model.plan())));
   writeOut(fmt::format("device   {}\n", model.describeDevice()));
   if (options.promptTokens > 0)
     writeOut(fmt::format("prefill  {:.1f} tokens/s ({} tokens)\n", result.prefillTokensPerS,
@@ -155,6 +164,7 @@ void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
     fmt::print(stderr, "note: {} fills only {} of the {} windows\n", arguments.text, windows,
                arguments.windows);
   const Divergence result = evaluate(model, reference, tokens, arguments.context);
+  const bool synthetic = isSynthetic(model.plan()) || isSynthetic(reference.plan());
 
   if (arguments.json) {
     writeJson({{"kl", result.kl()},
@@ -163,9 +173,11 @@ void evalCommand(const ModelArguments &target, const EvalArguments &arguments) {
                {"reference_perplexity", result.referencePerplexity()},
                {"same_top1", result.sameTop1()},
                {"windows", windows},
-               {"positions", result.positions()}});
+               {"positions", result.positions()},
+               {"synthetic", synthetic}});
     return;
   }
+  writeOut(syntheticNote(synthetic));
   writeOut(fmt::format("KL          {:.4g} +- {:.2g} ({} positions in {} windows)\n"
                        "perplexity  {:.3f} (reference {:.3f})\n"
                        "same top 1  {:.1f}%\n",

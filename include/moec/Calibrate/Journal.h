@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 
 namespace moec {
@@ -18,6 +19,10 @@ public:
 
   /// The value known by this name, or else the one that `measure` gives.
   double recall(const std::string &name, const std::function<double()> &measure);
+
+  std::optional<double> find(const std::string &name) const;
+  /// Keeps all of these, or after a kill none.
+  void record(const std::map<std::string, double> &more);
 
   /// How many were read from the file, and how many are new.
   size_t resumed() const { return inherited; }

@@ -1,9 +1,9 @@
 // Held-out text, cut into passages of which the start is a prompt and the rest is scored.
 #pragma once
 
+#include "moec/Quantize/TokenText.h"
 #include "runtime/plan/Launch.h"
 
-#include <span>
 #include <string_view>
 
 namespace moec {
@@ -29,7 +29,7 @@ inline constexpr PassageShape kSurveyPassages{4, 128, 16};
 /// Equally long, and spread evenly over the text.
 struct Passages {
   /// A short text or context gives fewer or shorter ones. `text` is not empty.
-  Passages(std::span<const std::uint32_t> text, PassageShape shape, std::uint32_t context);
+  Passages(TokenText text, PassageShape shape, std::uint32_t context);
 
   /// All the prompts, and then the scored tokens of each passage in turn, which are the outputs.
   std::vector<moert::BatchRow> rows;

@@ -9,9 +9,14 @@ namespace moec {
 
 /// The arbitration with this mean critical share, or else the fastest that meets the preset, whose
 /// KLs it reports on standard error. Both take the model to run on a CPU.
-Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
-                             std::span<const std::uint32_t> heldOut, const Preset &preset,
-                             std::optional<double> criticalShare,
-                             const std::function<Yardstick()> &yardstick);
+Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights, TokenText heldOut,
+                             const Preset &preset, std::optional<double> criticalShare,
+                             const std::function<Yardstick()> &yardstick, Journal &journal);
+
+/// For random weights, whose layers are all alike: one threshold for this mean critical share, from
+/// one run on a few random tokens. Reports the share and the spread of the routes on standard
+/// error.
+Arbitration arbitrateEvenly(const ModelIR &split, const MappedWeights &weights,
+                            std::uint32_t vocabulary, double share, bool isGiven);
 
 } // namespace moec

@@ -1,6 +1,7 @@
 // The KL that a preset allows a model: a multiple of what plain grouped rounding does to it.
 #pragma once
 
+#include "moec/Calibrate/Journal.h"
 #include "moec/Calibrate/Presets.h"
 #include "moec/Calibrate/Trial.h"
 
@@ -19,12 +20,12 @@ struct Original {
   const ModelIR &unsplit;
   /// Those of any split of it.
   std::vector<Weight> splitWeights;
-  std::span<const std::uint32_t> heldOut;
+  TokenText heldOut;
 };
 
 struct Yardstick {
   /// Reports on standard error.
-  Yardstick(const Original &original, const Preset &preset);
+  Yardstick(const Original &original, const Preset &preset, Journal &journal);
 
   Passages passages;
   Logits exact;

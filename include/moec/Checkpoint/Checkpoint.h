@@ -7,9 +7,19 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <optional>
+
 namespace moec {
 
 using Tensors = std::map<std::string, Tensor>;
+
+/// How much of a checkpoint is wanted.
+struct Excerpt {
+  /// With this it has no tensors, and may be named by its config file.
+  bool configAlone = false;
+  /// The config then says that the model ends after so many.
+  std::optional<unsigned> layers{};
+};
 
 /// Scales are applied, and weights that are stored in several ways have one layout:
 /// - `experts.gate_up_proj`, or Granite's `input_linear.weight`: [experts][gate,
@@ -20,11 +30,11 @@ class Checkpoint {
 public:
   /// `model` is a folder of safetensors, or any part of a GGUF. Reads the config and every header;
   /// throws if a file is missing, truncated or malformed.
-  explicit Checkpoint(std::filesystem::path model, GgufArchitectures known = ggufArchitectures());
+  explicit Checkpoint(std::filesystem::path model, GgufArchitectures known = {},
+                      Excerpt excerpt = {});
   ~Checkpoint();
 
-  /// The folder or the GGUF, as it was named.
-  const std::filesystem::path &folder() const { return root; }
+  bool isConfigAlone() const { return configAlone; }
   const std::filesystem::path &configFile() const { return configPath; }
   const nlohmann::json &config() const { return *configuration; }
   /// Those with a defect too.
@@ -34,6 +44,7 @@ public:
 
 private:
   std::filesystem::path root, configPath;
+  bool configAlone;
   /// Null for safetensors.
   const GgufArchitecture *architecture = nullptr;
   std::unique_ptr<nlohmann::json> configuration;

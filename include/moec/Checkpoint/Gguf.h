@@ -26,12 +26,10 @@ struct GgufArchitecture {
 
 using GgufArchitectures = std::span<const GgufArchitecture *const>;
 
-/// Those of every family. The importers define it.
-GgufArchitectures ggufArchitectures();
-
-/// A model that is one file, not a folder, is taken for a GGUF whatever its name.
+/// A model that is one file, not a folder, is taken for a GGUF unless it is named as a config.
 inline bool isGguf(const std::filesystem::path &model) {
-  return std::filesystem::exists(model) && !std::filesystem::is_directory(model);
+  return std::filesystem::exists(model) && !std::filesystem::is_directory(model) &&
+         model.extension() != ".json";
 }
 
 /// By name, the contents of tokenizer.json, tokenizer_config.json and any chat_template.jinja.

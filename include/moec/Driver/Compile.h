@@ -19,11 +19,15 @@ std::vector<std::string> qualities();
 
 /// What is absent comes from the compiled model that is planned again, or else is the default.
 struct CompileOptions {
-  /// A checkpoint folder, a hub name or a compiled model.
+  /// A checkpoint folder, a GGUF, a hub name, a config or a compiled model.
   std::string model;
   std::filesystem::path output;
   /// Takes the place of the imported model.
   std::filesystem::path ir;
+  /// Only the config is read.
+  bool syntheticWeights = false;
+  /// Only so many of the first are kept.
+  std::optional<unsigned> layers;
 
   std::string hardware;
   std::vector<std::string> overrides;
@@ -51,12 +55,13 @@ struct CompileOptions {
   }
 };
 
-/// Writes the folder, and reports on standard error. A failure leaves an earlier output intact.
+/// Writes the folder, and reports on standard error. A failure leaves an earlier output intact,
+/// and the same options then resume.
 void compile(const CompileOptions &options);
 
 enum class Dialect : std::uint8_t { Moe, Plan };
 
-/// The model's IR, with no calibration: as imported, or lowered.
+/// The model's IR, with no calibration: as imported, or lowered. A config alone will do.
 std::string emit(const CompileOptions &options, Dialect dialect);
 
 } // namespace moec

@@ -9,11 +9,15 @@ class ModuleOp;
 
 namespace moec {
 
+/// Those of every family.
+GgufArchitectures ggufArchitectures();
+
 /// Fills an empty module. Throws for an unknown architecture, a config key that it cannot honour,
 /// or a missing tensor.
 void importModel(const Checkpoint &checkpoint, mlir::ModuleOp module);
 
 /// Throws unless the tensors of each weight in use are in the checkpoint, with its shape and type.
+/// A config alone passes.
 void checkTensors(const Checkpoint &checkpoint, mlir::ModuleOp module);
 
 } // namespace moec

@@ -23,6 +23,14 @@ TEST(CalibrationBatch, AShortTextIsUsedWholeInSequencesThatFitTheModel) {
   EXPECT_THAT(batch[249], FieldsAre(249, 49, 2, 249));
 }
 
+TEST(CalibrationBatch, EachSequenceBeginsWithTheStartTokens) {
+  const std::uint32_t text[] = {1, 2, 3, 4, 5, 6}, start[] = {9};
+  std::vector<std::uint32_t> tokens;
+  for (const moert::BatchRow &row : calibrationBatch({text, start}, 3))
+    tokens.push_back(row.token);
+  EXPECT_THAT(tokens, testing::ElementsAre(9, 2, 3, 9, 5, 6));
+}
+
 TEST(CalibrationBatch, ALongTextIsSampledFromStartToEnd) {
   const auto batch = batchOf(160000, 4096);
   ASSERT_EQ(batch.size(), 8192U);

@@ -1,0 +1,25 @@
+// The memory and the time that calibrating and rounding a checkpoint will take on this machine.
+#pragma once
+
+#include "Source.h"
+
+namespace moec {
+
+class Forecast {
+public:
+  /// `planned` is of any split of the model. The threads are those of the caller's TBB arena.
+  Forecast(const ModelIR &unsplit, const Planned &planned, size_t calibrationTokens);
+
+  /// Throws, naming `model`, if even one thread needs more memory than the process may use.
+  void checkMemory(const std::string &model) const;
+  /// As many as there is memory for.
+  unsigned roundingThreads() const { return rounders; }
+  std::string describe() const;
+
+private:
+  unsigned threads, rounders;
+  moert::Bytes memory;
+  double seconds;
+};
+
+} // namespace moec

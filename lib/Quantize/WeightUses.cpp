@@ -1,0 +1,70 @@
+// Finds each weight among a plan's operands, and counts its elements.
+#include "moec/Quantize/WeightUses.h"
+
+#include "Overlay.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+namespace moec {
+namespace {
+
+using namespace moert;
+
+/// 0 for a form that always comes with another, which is counted.
+std::uint64_t elementsOf(const Weight &weight, const ParamsT &params) {
+  switch (weight.form) {
+  case Form::Plain:
+    return weight.bytes / elementBytes(params.element);
+  case Form::Float:
+    return weight.bytes / sizeof(float);
+  case Form::Packed:
+  case Form::Base:
+    return std::uint64_t{params.outputs} * params.width;
+  case Form::ExpertScales:
+    return std::uint64_t{3} * params.experts * params.neurons * params.width;
+  default:
+    return 0;
+  }
+}
+
+std::string abbreviated(std::uint64_t count) {
+  const auto value = static_cast<double>(count);
+  const bool inBillions = value >= 1e9;
+  const double shown = value / (inBillions ? 1e9 : 1e6);
+  return fmt::format("{:.{}f}{}", shown, shown < 10 ? 2 : 1, inBillions ? 'B' : 'M');
+}
+
+} // namespace
+
+std::map<std::string, const StepT *> firstUses(const PlanT &plan) {
+  std::map<std::string, const StepT *> uses;
+  for (const StepT *step : stepsOf(*plan.decode))
+    for (const std::uint32_t index : step->operands)
+      if (const BufferT &buffer = *plan.buffers[index]; isWeights(buffer.space))
+        uses.emplace(buffer.name, step);
+  return uses;
+}
+
+ParameterCounts::ParameterCounts(std::span<const Weight> weights, const PlanT &plan) {
+  const std::map<std::string, const StepT *> uses = firstUses(plan);
+  std::set<std::string> counted;
+  for (const Weight &weight : weights) {
+    const auto use = uses.find(weight.name);
+    if (use == uses.end())
+      continue;
+    const ParamsT &params = *use->second->params;
+    const std::uint64_t elements = elementsOf(weight, params);
+    if (elements == 0 || !counted.insert(weight.tensors.front()).second)
+      continue;
+    total += elements;
+    active += params.experts && params.neurons ? elements / params.experts * params.top : elements;
+  }
+}
+
+std::string ParameterCounts::describe() const {
+  return fmt::format("{} parameters, {} of them active", abbreviated(total), abbreviated(active));
+}
+
+} // namespace moec
