@@ -11,6 +11,8 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 from commands import attempt, error_of, run, run_json
 from random_checkpoint import save_random_checkpoint
@@ -43,16 +45,18 @@ def held_at(line, *command):
 
 
 def fail_in_the_last_layer(checkpoint, *command):
-    """With a NaN there, which is then mended in a way that leaves the file's time as it was."""
+    """By a NaN that only rounding reads, which is then mended with the file's time unchanged."""
     path = checkpoint / "model.safetensors"
-    header, start = read_header(path)
-    name = next(name for name in header if "layers.2.self_attn.o_proj" in name)
-    at = start + header[name]["data_offsets"][0]
-    whole, times = path.read_bytes(), (10**9, 10**9)
-    path.write_bytes(whole[:at] + b"\xff\xff" + whole[at + 2 :])
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    last = {name: tensor for name, tensor in tensors.items() if ".layers.2." in name}
+    # All experts tie, so no token is routed to the middle one.
+    next(tensor for name, tensor in last.items() if "router" in name).zero_()
+    name = next(name for name, tensor in last.items() if tensor.dim() == 3)
+    times = 10**9, 10**9
+    save_file(tensors | {name: last[name].index_fill(0, torch.tensor(3), torch.nan)}, path)
     os.utime(path, times)
     assert f"{path}: tensor {name} holds a NaN" in error_of(*command)
-    path.write_bytes(whole)
+    save_file(tensors, path)
     os.utime(path, times)
 
 
@@ -83,13 +87,13 @@ def test_resumes_after_a_kill_and_a_full_disk(tiny_checkpoint, output, tiny_exac
     assert list(output.parent.iterdir()) == [output]
 
 
-def test_resumes_in_the_midst_of_rounding(checkpoint, output, tiny_checkpoint, compile_model):
+def test_resumes_in_the_midst_of_rounding(checkpoint, output, compile_model):
     command = "moec", "compile", checkpoint, "-o", output, *PAPER
     fail_in_the_last_layer(checkpoint, *command)
     counts = re.search(r"(\d+) of (\d+) weights are finished", run(*command).stderr)
     # The last layer has four matrices and six weights of experts, and then comes the head.
     assert int(counts[2]) - int(counts[1]) == 11
-    assert contents(output) == contents(compile_model(tiny_checkpoint, *PAPER))
+    assert contents(output) == contents(compile_model(checkpoint, *PAPER))
 
 
 def test_resumes_with_the_widths_and_the_weights_done(tiny_checkpoint, output, tiny_balanced):
