@@ -165,13 +165,13 @@ std::vector<Variant> modulate(Subject &subject, const Profile &profile, unsigned
 }
 
 std::vector<Ablations::Recalibrated> recalibrate(Subject &subject, const Arbitration &whole,
-                                                 double share, std::span<const std::uint32_t> text,
+                                                 double share, TokenText text,
                                                  std::uint32_t context) {
   std::vector<Ablations::Recalibrated> variants;
   const size_t partTokens = text.size() / kTextParts;
   for (size_t part = 0; part < kTextParts; ++part)
     for (const size_t count : kPassageCounts) {
-      const Passages passages(text.subspan(part * partTokens, partTokens),
+      const Passages passages({text.tokens.subspan(part * partTokens, partTokens), text.start},
                               {count, kPassageTokens, kQuickProbe.promptTokens}, context);
       const Arbitration found = withAllThree(subject.profile(passages), share);
       std::vector<double> changes;
@@ -218,8 +218,7 @@ double Outcome::cpuBits() const {
 }
 
 Ablations measureAblations(const ModelWithWeights &experts, const ModelWithWeights &exact,
-                           const std::optional<ModelWithWeights> &neurons,
-                           std::span<const std::uint32_t> text) {
+                           const std::optional<ModelWithWeights> &neurons, TokenText text) {
   const std::uint32_t context = defaultContext(experts.model);
   const Passages judged(text, kJudgedPassages, context), probed(text, kQuickProbe, context);
   Logits reference = Trial(exact.model, exact.weights, judged).keep();

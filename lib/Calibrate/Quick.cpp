@@ -17,9 +17,12 @@
 namespace moec {
 namespace {
 
-/// The search takes prompts to be refined whole, as on a CPU. Beside a GPU they are arbitrated, and
-/// a lower threshold than decode's keeps their KV cache nearly as good.
+/// A CPU refines prompts whole. Beside a GPU they are arbitrated, and a lower threshold than
+/// decode's keeps their KV cache nearly as good.
 constexpr float kPresetAlpha = 4;
+/// At the same held-out KL, such plans came out up to a tenth worse on other text than the CPU's,
+/// which the presets' multiples are fitted to.
+constexpr double kHybridMargin = 0.9;
 /// Each is a run of the whole model, so their number must not grow with its layers.
 constexpr size_t kMostProbes = 24;
 /// The scores of random weights have no long tail, so a few tokens give their quantiles.
@@ -49,8 +52,9 @@ struct Reach {
 
 } // namespace
 
-Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights, TokenText heldOut,
-                             const Preset &preset, std::optional<double> criticalShare,
+Arbitration arbitrateQuickly(const ModelIR &split, const Target &target,
+                             const MappedWeights &weights, TokenText heldOut, const Preset &preset,
+                             std::optional<double> criticalShare,
                              const std::function<Yardstick()> &yardstick, Journal &journal) {
   const Profile profile = probeLayers(split, weights, {heldOut, kQuickProbe, defaultContext(split)},
                                       journal, kMostProbes);
@@ -62,10 +66,15 @@ Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights,
     return profile.at(profile.thetaForShare(*preset.share) / alpha, alpha);
 
   Yardstick measured = yardstick();
-  const double limit = measured.limit;
+  const std::vector<bool> inPrefill = arbitratesInPrefill(split.lower(target).plan);
+  double limit = measured.limit;
+  if (!ofExperts && std::ranges::count(inPrefill, true) > 0) {
+    limit *= kHybridMargin;
+    fmt::print(stderr, "a plan with bases on the GPU aims a little lower, at {:.3g}\n", limit);
+  }
   Judge judge(split, weights, std::move(measured.passages), std::move(measured.exact), journal);
   const Judged found = fastestWithin(limit, profile, alpha, [&](const Arbitration &tried) {
-    return judge.kl(tried, std::vector<bool>(tried.layers.size(), ofExperts), moert::Phase::Decode);
+    return judge.kl(tried, inPrefill, moert::Phase::Decode);
   });
   if (found.kl <= limit)
     fmt::print(stderr, "this model has KL {:.3g} there, with {:.1f}% of active rows critical\n",

@@ -120,8 +120,8 @@ std::string ablate(const AblateOptions &options) {
         "{}: does not arbitrate whole experts; compile its checkpoint with --strategy paper",
         options.folder.string());
   const CompiledModel exact = subject.openReference(options.reference);
-  const std::vector<moert::Token> text =
-      Texts(subject.folder, subject.plan.vocabulary, options.text).heldOut();
+  const Texts texts(subject.folder, subject.plan.vocabulary, options.text);
+  const std::vector<moert::Token> text = texts.heldOut();
   if (text.size() < kJudgedPassages.tokens)
     throw Error("{}: has {} tokens, too few to cut into passages; give a --text of {} or more",
                 options.text.string(), text.size(), kJudgedPassages.totalTokens());
@@ -132,7 +132,7 @@ std::string ablate(const AblateOptions &options) {
     neurons.emplace(split->model, split->weights());
   const Json report = reportOf(onThreads(options.threads, [&] {
     return measureAblations({subject.model, subject.weights()}, {exact.model, exact.weights()},
-                            neurons, text);
+                            neurons, {text, texts.startTokens()});
   }));
   return options.json ? report.dump(2) + "\n" : tabulate(report);
 }

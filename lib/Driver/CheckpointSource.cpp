@@ -133,7 +133,7 @@ private:
     const fs::path path = work.deliverWeights();
     if (!options.criticalExperts)
       model.setArbitration(arbitrateQuickly(
-          model, {model, path}, original.heldOut, preset, options.criticalShare,
+          model, target, {model, path}, original.heldOut, preset, options.criticalShare,
           [&] { return std::move(yardstick()); }, work.journal()));
     return std::move(model);
   }

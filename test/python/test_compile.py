@@ -136,11 +136,10 @@ def test_emitting_a_plan_writes_no_folder(tiny_checkpoint, tmp_path):
 
 
 def test_planning_again_equals_compiling_afresh(tiny_checkpoint, compile_model, tmp_path):
-    # Left open, these would follow the hardware.
-    fixed = ("--base-bits", 3, "--dense-bits", 6, "--head-bits", 3, "--cache-bits", 16)
     flags = (*GPU, "--context", 100, "--max-batch", 2)
-    earlier = compile_model(tiny_checkpoint, *fixed, "--critical-share", 0.2)
-    afresh = compile_model(tiny_checkpoint, *fixed, "--critical-share", 0.2, *flags)
+    # On a GPU too, since the widths follow the hardware.
+    earlier = compile_model(tiny_checkpoint, "--hardware", "a800x1", "--critical-share", 0.2)
+    afresh = compile_model(tiny_checkpoint, *flags, "--critical-share", 0.2)
     run("moec", "compile", earlier, "-o", tmp_path / "out", *flags)
     assert contents(tmp_path / "out") == contents(afresh)
     assert (tmp_path / "out" / "weights.bin").samefile(earlier / "weights.bin")

@@ -55,7 +55,6 @@ struct ModelWithWeights {
 
 /// `experts` is of the paper's strategy. Without `neurons`, there are no `units`.
 Ablations measureAblations(const ModelWithWeights &experts, const ModelWithWeights &exact,
-                           const std::optional<ModelWithWeights> &neurons,
-                           std::span<const std::uint32_t> text);
+                           const std::optional<ModelWithWeights> &neurons, TokenText text);
 
 } // namespace moec

@@ -8,9 +8,10 @@
 namespace moec {
 
 /// The arbitration with this mean critical share, or else the fastest that meets the preset, whose
-/// KLs it reports on standard error. Both take the model to run on a CPU.
-Arbitration arbitrateQuickly(const ModelIR &split, const MappedWeights &weights, TokenText heldOut,
-                             const Preset &preset, std::optional<double> criticalShare,
+/// KLs it reports on standard error. The KL is that of the plan for `target`.
+Arbitration arbitrateQuickly(const ModelIR &split, const Target &target,
+                             const MappedWeights &weights, TokenText heldOut, const Preset &preset,
+                             std::optional<double> criticalShare,
                              const std::function<Yardstick()> &yardstick, Journal &journal);
 
 /// For random weights, whose layers are all alike: one threshold for this mean critical share, from
