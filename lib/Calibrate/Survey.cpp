@@ -83,7 +83,7 @@ double Survey::weightsOf(const std::string &tensor) const {
 void Survey::observe(const StepT &step, const Launch &launch) {
   const ParamsT &params = launch.params;
   if (step.kernel == Kernel::Append) {
-    cachedValues += 2.0 * params.kvHeads * params.headSize;
+    cachedValues += static_cast<double>(launch.cache().kinds() * params.kvHeads * params.headSize);
   } else if (step.kernel == Kernel::Experts) {
     const double expert = 3.0 * params.neurons * params.width;
     activeExpertWeights += expert * params.top;
@@ -92,14 +92,19 @@ void Survey::observe(const StepT &step, const Launch &launch) {
     const auto found = noise.find(weights.nameOf(trial.buffer(step.operands[1])));
     if (found == noise.end())
       return;
-    const MatrixView x(launch.operand<float>(0), launch.rowCount(), params.width);
-    const float energy = seenEnergy(x.bottomRows(trial.passages().scored));
+    // Whole panels, since one row of a transposed tensor takes as many reads.
+    constexpr size_t kReadRows = 64;
+    const size_t heads = headCount(params), outputs = heads * params.outputs;
+    const MatrixView x(launch.operand<float>(0), launch.rowCount() * heads, params.width);
+    const float energy = seenEnergy(x.bottomRows(trial.passages().scored * heads));
     const Tensor &tensor = original.checkpoint.tensor(found->first);
-    found->second.resize(params.outputs);
-    tbb::parallel_for(size_t{0}, size_t{params.outputs}, [&](size_t output) {
-      const float meanSquare = readRows(tensor, output, 1, params.width).squaredNorm() /
-                               static_cast<float>(params.width);
-      found->second[output] = std::sqrt(meanSquare * energy);
+    found->second.resize(outputs);
+    tbb::parallel_for(size_t{0}, outputs, kReadRows, [&](size_t first) {
+      const Matrix rows =
+          readRows(tensor, first, std::min(kReadRows, outputs - first), params.width);
+      for (Eigen::Index row = 0; row < rows.rows(); ++row)
+        found->second[first + row] =
+            std::sqrt(rows.row(row).squaredNorm() / static_cast<float>(params.width) * energy);
     });
   }
 }
@@ -126,7 +131,8 @@ std::vector<MatrixKind> Survey::matrixKinds() {
       if (std::ranges::count(kind.tensors, tensor) == 0)
         return false;
       trial.with({})(step, launch);
-      Rewritable y(launch.operand<float>(2), launch.rowCount(), launch.params.outputs);
+      Rewritable y(launch.operand<float>(2), launch.rowCount(),
+                   headCount(launch.params) * launch.params.outputs);
       Noise draws(y.cols(), step.operands[1]);
       // Every token attends to the first, where feedback leaves next to no error.
       for (Eigen::Index row = 0; row < y.rows(); ++row)
@@ -144,8 +150,8 @@ CacheCost Survey::cache() {
   const auto disturb = [](const StepT &step, const Launch &launch) {
     if (step.kernel != Kernel::Append)
       return false;
-    Noise draws(launch.params.headSize, step.operands[2]);
-    for (const size_t operand : {0, 1}) {
+    Noise draws(launch.params.headSize, step.operands.back());
+    for (size_t operand = 0; operand < launch.cache().kinds(); ++operand) {
       Rewritable heads(launch.operand<float>(operand),
                        size_t{launch.rowCount()} * launch.params.kvHeads, launch.params.headSize);
       for (auto head : heads.rowwise())

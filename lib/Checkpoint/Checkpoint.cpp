@@ -63,6 +63,7 @@ Checkpoint::Checkpoint(fs::path model, GgufArchitectures known, Excerpt excerpt)
   if (excerpt.layers)
     keepFirstLayers(*configuration, *excerpt.layers, configPath);
   unifyLayout(byName, /*isInterleaved=*/configuration->value("model_type", json()) == "gpt_oss");
+  separateLatentHeads(byName);
   for (auto &[name, tensor] : byName)
     tensor.storedName = std::exchange(tensor.name, name);
 }

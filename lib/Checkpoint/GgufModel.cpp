@@ -125,6 +125,8 @@ const GgufArchitecture &architectureOf(const GgufFile &gguf, GgufArchitectures k
   const json &name = gguf["general.architecture"];
   std::vector<std::string_view> supported;
   for (const GgufArchitecture *architecture : known) {
+    if (architecture->name.empty())
+      continue;
     if (name != architecture->name)
       supported.push_back(architecture->name);
     else if (isSwitchedOff(gguf[fmt::format("{}.expert_count", architecture->name)]))
@@ -153,6 +155,8 @@ json configOf(const GgufFile &gguf, const GgufArchitecture &architecture) {
       config[*name] = value;
   }
   complete(config, gguf);
+  if (!architecture.impliedFlag.empty())
+    config[architecture.impliedFlag] = true;
   return config;
 }
 

@@ -189,4 +189,28 @@ void unifyLayout(Tensors &tensors, bool isInterleaved) {
   joinLatentProjections(tensors);
 }
 
+void separateLatentHeads(Tensors &tensors) {
+  for (const std::string &prefix : prefixesOf(tensors, ".kv_b_proj.weight")) {
+    const Tensor both = take(tensors, prefix + ".kv_b_proj.weight");
+    const auto extent = [&](const char *projection, size_t axis) -> std::int64_t {
+      const auto found = tensors.find(fmt::format("{}.{}.weight", prefix, projection));
+      return found != tensors.end() && found->second.shape.size() == 2 ? found->second.shape[axis]
+                                                                       : 0;
+    };
+    // The layer's other matrices give the sizes, and the importer holds them all to the config.
+    const bool isMatrix = both.shape.size() == 2 && both.size() > 0;
+    const std::int64_t values = extent("o_proj", 1), keys = isMatrix ? both.shape[0] - values : 0;
+    const std::int64_t turned = isMatrix ? extent("kv_a_proj_with_mqa", 0) - both.shape[1] : 0;
+    const std::int64_t heads =
+        turned > 0 ? (std::max(extent("q_proj", 0), extent("q_b_proj", 0)) - keys) / turned : 0;
+    const bool fits =
+        heads > 0 && keys > 0 && values > 0 && keys % heads == 0 && values % heads == 0;
+    const Tensor unusable = spoiled(both, "does not fit the other projections of its layer");
+    addTensor(tensors, prefix + ".kv_b_proj.keys",
+              fits ? transposed(sliced(both, heads, 0, keys / heads)) : unusable);
+    addTensor(tensors, prefix + ".kv_b_proj.values",
+              fits ? sliced(both, heads, keys / heads, values / heads) : unusable);
+  }
+}
+
 } // namespace moec

@@ -12,4 +12,9 @@ void addTensor(Tensors &tensors, const std::string &name, Tensor tensor);
 /// that in a fused tensor the rows of gate and up alternate, which its shape cannot tell.
 void unifyLayout(Tensors &tensors, bool isInterleaved);
 
+/// Replaces each `kv_b_proj.weight` with what latent attention multiplies by: `kv_b_proj.keys`,
+/// [heads][rank][key size], and `kv_b_proj.values`, [heads][value size][rank]. `tensors` must be in
+/// the one layout.
+void separateLatentHeads(Tensors &tensors);
+
 } // namespace moec

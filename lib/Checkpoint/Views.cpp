@@ -123,6 +123,19 @@ Tensor deinterleaved(Tensor tensor, size_t groupRows, size_t rowElements) {
   return view;
 }
 
+Tensor sliced(Tensor tensor, size_t groups, size_t first, size_t rows) {
+  const size_t width = tensor.shape.back(), whole = tensor.size() / groups, kept = rows * width;
+  Tensor view = viewOf(tensor);
+  view.shape = {static_cast<std::int64_t>(groups), static_cast<std::int64_t>(rows),
+                tensor.shape.back()};
+  view.reader = inUnits(1, [=, source = std::move(tensor)](size_t at, size_t wanted, float *to) {
+    const size_t count = std::min(wanted, kept - at % kept);
+    source.read(at / kept * whole + first * width + at % kept, {to, count});
+    return count;
+  });
+  return view;
+}
+
 Tensor joined(std::vector<Tensor> parts, size_t slices, std::vector<std::int64_t> shape) {
   Tensor view = viewOf(parts.front());
   view.shape = std::move(shape);

@@ -23,6 +23,9 @@ Tensor transposed(Tensor tensor);
 /// Within each group of an even number of rows, the even rows and then the odd ones.
 Tensor deinterleaved(Tensor tensor, size_t groupRows, size_t rowElements);
 
+/// A stack of `groups` matrices: from each such part of a matrix, `rows` rows from row `first`.
+Tensor sliced(Tensor tensor, size_t groups, size_t first, size_t rows);
+
 /// The first of each part's `slices`, then the second of each, and so on.
 Tensor joined(std::vector<Tensor> parts, size_t slices, std::vector<std::int64_t> shape);
 

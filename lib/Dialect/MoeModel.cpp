@@ -78,7 +78,11 @@ std::vector<std::vector<int64_t>> WeightOp::tensorShapes() {
   const ArrayRef<int64_t> shape = getShape();
   if (!isExpertForm(getForm()))
     return {shape.vec()};
-  return {{shape[0], 2 * shape[1], shape[2]}, {shape[0], shape[2], shape[1]}};
+  std::vector<std::vector<int64_t>> shapes{{shape[0], 2 * shape[1], shape[2]},
+                                           {shape[0], shape[2], shape[1]}};
+  if (getLimit() > 0)
+    shapes.push_back({shape[0], 2 * shape[1]});
+  return shapes;
 }
 
 LogicalResult WeightOp::verify() {
@@ -87,7 +91,10 @@ LogicalResult WeightOp::verify() {
     return emitOpError("needs a shape of positive 32-bit sizes");
   if (getElement() == moert::Element::I8)
     return emitOpError("comes from a tensor of floats");
-  if (isExpertForm(getForm()) && (shape.size() != 3 || tensors().size() != 2))
+  if (getLimit() != 0 && !(getLimit() > 0 && isExpertForm(getForm()) && tensors().size() == 3))
+    return emitOpError("can have a limit only above 0, and from gate_up, down and a bias");
+  if (isExpertForm(getForm()) &&
+      (shape.size() != 3 || tensors().size() != (getLimit() > 0 ? 3U : 2U)))
     return emitOpError("needs a shape of [experts, neurons, width], from gate_up and down");
   if (!isExpertForm(getForm()) && tensors().size() != 1)
     return emitOpError("comes from one tensor");

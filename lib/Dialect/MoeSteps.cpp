@@ -58,8 +58,10 @@ public:
     neurons = extent(symbol, 1);
     WeightOp weight = use(symbol, form, {experts, neurons, width});
     if (weight.getFromAttr() != weights.front().getFromAttr() ||
-        weight.getShape() != weights.front().getShape())
+        weight.getShape() != weights.front().getShape() ||
+        weight.getLimit() != weights.front().getLimit())
       throw OpError(op, "needs weights that come from the same tensors");
+    limit = weight.getLimit();
     return weight;
   }
 
@@ -67,6 +69,26 @@ public:
   void rowsOf(RowValue value) {
     rows = value.getType().getRows();
     width = value.getType().getWidth();
+  }
+
+  /// Takes each row as this many, side by side.
+  void inHeads(uint32_t count) {
+    if (count == 0 || width % count != 0)
+      throw OpError(op, "cannot divide a row of {} into {} heads", width, count);
+    heads = count > 1 ? count : 0;
+    width /= count;
+    outputs /= count;
+  }
+
+  /// Sets the sizes of a product, and returns the shape that its weight must have.
+  template <class RowValue>
+  SmallVector<int64_t> multiply(RowValue x, StringRef matrix, FloatsType y) {
+    rowsOf(x);
+    outputs = y.getWidth();
+    if (find(matrix).getShape().size() != 3)
+      return {outputs, width};
+    inHeads(extent(matrix, 0));
+    return {extent(matrix, 0), outputs, width};
   }
 
   void routedBy(Value routes) {
@@ -85,8 +107,10 @@ public:
   }
 
   template <class NormOp>
-  void normalise(NormOp norm) {
+  void normalise(NormOp norm, uint32_t count) {
     rowsOf(norm.getX());
+    inHeads(count);
+    shift = within("a shift", norm.getShift(), -kLargest, kLargest);
     epsilon = within("epsilon", norm.getEpsilon(), 0, kLargest);
     use(norm.getWeight(), Form::Float, {width});
   }
@@ -108,6 +132,17 @@ public:
     context = scope.context;
     sequences = scope.sequences;
   }
+
+  void cacheOf(AppendLatentOp append) {
+    element = append.getElement();
+    kvHeads = 1;
+    headSize = append.getK().getType().getWidth();
+    latent = append.getLatent();
+    context = scope.context;
+    sequences = scope.sequences;
+  }
+
+  void keepsState() { sequences = scope.sequences; }
 
   float within(const char *name, float value, float low, float high) const {
     if (value < low || value > high || std::isnan(value))
@@ -149,16 +184,54 @@ void AddOp::describe(Description &step) {
   step.scaleBy(getScale());
 }
 
-void RmsNormOp::describe(Description &step) { step.normalise(*this); }
+void SliceOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.outputs = getType().getWidth();
+  step.first = getFirst();
+  step.inHeads(getHeads());
+}
+
+void JoinOp::describe(Description &step) {
+  step.rowsOf(getA());
+  step.outputs = getB().getType().getWidth();
+  step.inHeads(getHeads());
+}
+
+void GateOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.outputs = getG().getType().getWidth();
+  step.sigmoid = getSigmoid();
+}
+
+void BiasOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.use(getBias(), Form::Float, {step.width});
+}
+
+void ExpertBiasOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.routedBy(getRoutes());
+  step.use(getBias(), Form::Float, {step.experts, step.width});
+}
+
+void RmsNormOp::describe(Description &step) { step.normalise(*this, getHeads()); }
 
 void AnglesOp::describe(Description &step) {
   step.headSize = getType().getWidth();
   step.theta = step.within("theta", getTheta(), 1, Description::kLargest);
+  step.stretch = step.within("a stretch", getStretch(), 1, Description::kLargest);
+  step.rampStart =
+      step.within("a ramp", getRampStart(), -Description::kLargest, Description::kLargest);
+  step.rampEnd = step.within("a ramp", getRampEnd(), -Description::kLargest, Description::kLargest);
+  step.scaleBy(getScale());
 }
 
 void RopeOp::describe(Description &step) {
   step.rows = getType().getRows();
   step.headSize = getAngles().getType().getWidth();
+  if (getHeadSize() > 0)
+    step.rotary = std::exchange(step.headSize, getHeadSize());
+  step.interleaved = getInterleaved();
   step.heads = getType().getWidth() / std::max(step.headSize, 1U);
 }
 
@@ -168,17 +241,55 @@ void AttentionOp::describe(Description &step) {
   step.cacheOf(getCache().getDefiningOp<AppendOp>());
   step.heads = getType().getWidth() / std::max(step.headSize, 1U);
   step.scaleBy(getScale());
+  step.window = getWindow();
+  step.sinks = getSinks().has_value();
+  if (step.sinks)
+    step.use(getSinksAttr().getValue(), Form::Float, {step.heads});
+}
+
+void AppendLatentOp::describe(Description &step) { step.cacheOf(*this); }
+
+void LatentAttentionOp::describe(Description &step) {
+  step.cacheOf(getCache().getDefiningOp<AppendLatentOp>());
+  step.heads = getQ().getType().getWidth() / std::max(step.headSize, 1U);
+  step.scaleBy(getScale());
+}
+
+void ConvolveOp::describe(Description &step) {
+  step.rowsOf(getX());
+  step.taps = step.extent(getWeight(), 2);
+  step.keepsState();
+  step.use(getWeight(), Form::Float, {step.width, 1, step.taps});
+}
+
+void DeltaRuleOp::describe(Description &step) {
+  step.heads = getB().getType().getWidth();
+  step.kvHeads = getKeyHeads();
+  step.outputs = getType().getWidth() / std::max(step.heads, 1U);
+  step.headSize = (getX().getType().getWidth() - getType().getWidth()) / 2 / step.kvHeads;
+  step.epsilon = step.within("epsilon", getEpsilon(), 0, Description::kLargest);
+  step.scale = 1 / std::sqrt(static_cast<float>(step.headSize));
+  step.keepsState();
+  step.use(getLogDecay(), Form::Float, {step.heads});
+  step.use(getBias(), Form::Float, {step.heads});
 }
 
 void LinearOp::describe(Description &step) {
-  step.rowsOf(getX());
-  step.outputs = getType().getWidth();
-  step.usePlain(getMatrix(), {step.outputs, step.width});
+  step.usePlain(getMatrix(), step.multiply(getX(), getMatrix(), getType()));
 }
 
 void RouteOp::describe(Description &step) {
   step.rows = getLogits().getType().getRows();
   step.routedBy(getRoutes());
+  if (getGroups() > 1) {
+    step.groups = getGroups();
+    step.topGroups = getTopGroups();
+  }
+  step.unnormalised = getUnnormalised();
+  step.scaleBy(getScale());
+  step.sigmoid = getBias().has_value();
+  if (step.sigmoid)
+    step.use(getBiasAttr().getValue(), Form::Float, {step.experts});
 }
 
 void ExpertsOp::describe(Description &step) {
@@ -187,23 +298,32 @@ void ExpertsOp::describe(Description &step) {
   step.neurons = step.extent(getDown(), 2);
   step.usePlain(getGateUp(), {step.experts, int64_t{2} * step.neurons, step.width});
   step.usePlain(getDown(), {step.experts, step.width, step.neurons});
+  step.limit = step.within("a limit", getLimit(), 0, Description::kLargest);
+  if (getBias().has_value() != (step.limit > 0))
+    throw OpError(*this, "needs both a bias and a limit, or neither");
+  if (step.limit > 0)
+    step.use(getBiasAttr().getValue(), Form::Float, {step.experts, int64_t{2} * step.neurons});
 }
 
-void RotateOp::describe(Description &step) { step.rowsOf(getQ()); }
+void RotateOp::describe(Description &step) {
+  step.rowsOf(getQ());
+  step.inHeads(getHeads());
+}
 
 void NormRotateOp::describe(Description &step) {
-  step.normalise(*this);
+  step.normalise(*this, 1);
   step.rowsOf(getQ());
 }
 
 void UnrotateOp::describe(Description &step) { step.rowsOf(getY()); }
 
 void PackedLinearOp::describe(Description &step) {
-  step.rowsOf(getQ());
-  step.outputs = getType().getWidth();
   const bool base = step.find(getMatrix()).getForm() == Form::Base;
-
-  step.use(getMatrix(), base ? Form::Base : Form::Packed, {step.outputs, step.width});
+  step.use(getMatrix(), base ? Form::Base : Form::Packed,
+           step.multiply(getQ(), getMatrix(), getType()));
+  auto rotate = getQ().getDefiningOp<RotateOp>();
+  if ((rotate ? rotate.getHeads() : 1) != moert::headCount(step))
+    throw OpError(*this, "needs an input that is rotated in as many heads as it has matrices");
 }
 
 void RefineLogitsOp::describe(Description &step) {
@@ -303,7 +423,7 @@ Step Scope::stepOf(KernelOp op) const {
       binding.weight = description.weights[weights++];
     else if (!moert::writes(operand.access))
       binding.value = op->getOperand(operands++);
-    else if (operand.access != moert::Access::Workspace)
+    else if (operand.access != moert::Access::Workspace && results < op->getNumResults())
       binding.value = op->getResult(results++);
   }
   return step;

@@ -15,10 +15,14 @@ namespace {
 template <class Visit>
 void forEachConstant(const Visit &visit) {
   using P = moert::ParamsT;
-  const std::tuple members{&P::rows,      &P::element, &P::bits,      &P::residualBits, &P::width,
-                           &P::outputs,   &P::heads,   &P::kvHeads,   &P::headSize,     &P::context,
-                           &P::sequences, &P::experts, &P::top,       &P::neurons,      &P::scale,
-                           &P::epsilon,   &P::theta,   &P::threshold, &P::rule};
+  const std::tuple members{
+      &P::rows,      &P::element,   &P::bits,      &P::residualBits, &P::width,
+      &P::outputs,   &P::heads,     &P::kvHeads,   &P::headSize,     &P::context,
+      &P::sequences, &P::experts,   &P::top,       &P::neurons,      &P::scale,
+      &P::epsilon,   &P::theta,     &P::threshold, &P::rule,         &P::shift,
+      &P::stretch,   &P::rampStart, &P::rampEnd,   &P::rotary,       &P::interleaved,
+      &P::window,    &P::sinks,     &P::latent,    &P::sigmoid,      &P::unnormalised,
+      &P::groups,    &P::topGroups, &P::limit,     &P::first,        &P::taps};
   constexpr auto &kNames = moert::Params::Traits::field_names;
   static_assert(std::tuple_size_v<decltype(members)> == kNames.size(),
                 "list every field, in order");
@@ -31,6 +35,7 @@ void forEachConstant(const Visit &visit) {
 }
 
 Attribute encode(Builder &builder, uint32_t value) { return builder.getI64IntegerAttr(value); }
+Attribute encode(Builder &builder, bool value) { return builder.getBoolAttr(value); }
 Attribute encode(Builder &builder, float value) { return builder.getF32FloatAttr(value); }
 template <class Enum>
 Attribute encode(Builder &builder, Enum value) {
@@ -43,6 +48,11 @@ bool decode(Attribute attribute, uint32_t &value) {
     return false;
   value = integer.getValue().getZExtValue();
   return true;
+}
+bool decode(Attribute attribute, bool &value) {
+  const auto flag = dyn_cast<BoolAttr>(attribute);
+  value = flag && flag.getValue();
+  return isa<BoolAttr>(attribute);
 }
 bool decode(Attribute attribute, float &value) {
   const auto number = dyn_cast<FloatAttr>(attribute);

@@ -9,12 +9,22 @@ add_library(
   ../Dialect/MoeSyntax.cpp
   ../Dialect/Plan.cpp
   ../Emit/Emit.cpp
+  ../Import/Attention.cpp
   ../Import/Config.cpp
   ../Import/Decoder.cpp
+  ../Import/DeepSeek.cpp
+  ../Import/FeedForward.cpp
+  ../Import/Glm4Moe.cpp
+  ../Import/GptOss.cpp
   ../Import/GraniteMoe.cpp
   ../Import/Import.cpp
+  ../Import/MiniMaxM2.cpp
   ../Import/Mixtral.cpp
   ../Import/ModelBuilder.cpp
+  ../Import/Olmoe.cpp
+  ../Import/Qwen3Moe.cpp
+  ../Import/Qwen3Next.cpp
+  ../Import/Rotary.cpp
   ../Transforms/Allocate.cpp
   ../Transforms/Flatten.cpp
   ../Transforms/Fuse.cpp

@@ -100,6 +100,13 @@ std::uint32_t Config::count(const std::string &key, std::optional<std::uint32_t>
   return *value;
 }
 
+std::uint32_t Config::whole(const std::string &key, std::uint32_t otherwise) {
+  const Json *value = read(key);
+  if (value && !isWithin(*value, 0))
+    refuse(key, "but must be a whole number");
+  return value ? value->get<std::uint32_t>() : otherwise;
+}
+
 double Config::number(const std::string &key, double otherwise) {
   const Json *value = read(key);
   if (value && !value->is_number())
@@ -137,25 +144,66 @@ std::vector<std::int32_t> Config::endTokens() {
   return generation.has(key) ? generation.tokens(key) : tokens(key);
 }
 
-void Config::require(const std::string &key, std::string_view supported) {
-  if (const Json *value = read(key); value && *value != supported)
-    refuse(key, fmt::format("but only \"{}\" is supported", supported));
+std::vector<std::int32_t> Config::indices(const std::string &key) {
+  const Json *value = read(key);
+  if (!value)
+    return {};
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(),
+                                         [](const Json &index) { return isWithin(index, 0); }))
+    refuse(key, "but must be a list of whole numbers");
+  return value->get<std::vector<std::int32_t>>();
 }
 
-double Config::ropeTheta(double otherwise) {
-  const auto requireWholeHeads = [&](const std::string &key) {
-    if (number(key, 1) != 1)
-      refuse(key, "but only 1 is supported");
-  };
-  requireWholeHeads("partial_rotary_factor");
-  double theta = number("rope_theta", otherwise);
-  for (const std::string group : kRopeGroups) {
-    require(group + ".rope_type", "default");
-    require(group + ".type", "default");
-    requireWholeHeads(group + ".partial_rotary_factor");
-    theta = number(group + ".rope_theta", theta);
-  }
-  return theta;
+bool Config::is(const std::string &key, std::string_view value) const {
+  return has(key) && *values.at(key) == value;
+}
+
+std::string_view Config::choice(const std::string &key, Options options) {
+  const Json *value = read(key);
+  for (const std::string_view option : options)
+    if (!value || *value == option)
+      return option;
+  refuse(key,
+         fmt::format("but only \"{}\" is supported", fmt::join(std::span(options), "\" or \"")));
+}
+
+std::vector<std::string_view> Config::choices(const std::string &key, Options options,
+                                              size_t count) {
+  std::vector<std::string_view> chosen;
+  const Json *list = read(key);
+  if (!list)
+    return chosen;
+  for (size_t i = 0; list->is_array() && i < std::min(count, list->size()); ++i)
+    for (const std::string_view option : options)
+      if ((*list)[i] == option)
+        chosen.push_back(option);
+  if (chosen.size() != count)
+    refuse(key, fmt::format("but must list {} of \"{}\"", count,
+                            fmt::join(std::span(options), "\" or \"")));
+  return chosen;
+}
+
+void Config::require(const std::string &key, std::string_view supported) {
+  choice(key, {supported});
+}
+
+void Config::requireOn(const std::string &key) {
+  if (!flag(key, true))
+    refuse(key, "but only true is supported");
+}
+
+void Config::requireCount(const std::string &key, std::uint32_t supported) {
+  if (count(key, supported) != supported)
+    refuse(key, fmt::format("but only {} is supported", supported));
+}
+
+std::string Config::ropeKey(const std::string &name, bool alsoReadsAtTop) {
+  std::string found = alsoReadsAtTop ? name : fmt::format("{}.{}", kRopeGroups[0], name);
+  understood.insert(found);
+  for (const char *group : kRopeGroups)
+    if (const std::string key = fmt::format("{}.{}", group, name); read(key))
+      found = key;
+  return found;
 }
 
 void Config::requireOff(const std::string &key) {
@@ -165,8 +213,7 @@ void Config::requireOff(const std::string &key) {
 }
 
 void Config::checkUnread() {
-  if (!flag("is_causal", true))
-    refuse("is_causal", "but only true is supported");
+  requireOn("is_causal");
   std::vector<std::string_view> ignored;
   for (const auto &[key, value] : values) {
     if (understood.contains(key) || isRoutine(key) || isSwitchedOff(*value))

@@ -1,5 +1,4 @@
-// What most families share: layers of normed attention and feed-forward branches on one stream,
-// and grouped-query attention. Each reads its own keys of the config.
+// What most families share: layers of normed attention and feed-forward branches on one stream.
 #pragma once
 
 #include "lib/Import/Config.h"
@@ -7,8 +6,14 @@
 
 namespace moec {
 
-/// Gets the normed stream, and what the names of its layer's tensors begin with.
-using Branch = std::function<mlir::Value(mlir::Value x, const std::string &layer)>;
+struct Layer {
+  std::uint32_t index;
+  /// What the names of its tensors begin with.
+  std::string prefix;
+};
+
+/// Gets the normed stream.
+using Branch = std::function<mlir::Value(mlir::Value x, const Layer &layer)>;
 
 struct Decoder {
   /// Those of the family's config class in transformers.
@@ -29,17 +34,10 @@ struct Decoder {
   bool tied;
   std::vector<std::int32_t> endTokens;
   double embeddingScale = 1, branchScale = 1, logitDivisor = 1;
-};
-
-/// With rotary embeddings over whole heads, and no biases or window.
-struct GroupedAttention {
-  GroupedAttention(Config &config, std::uint32_t width, double defaultTheta);
-
-  /// Adds the angles, which all layers share.
-  Branch branch(ModelBuilder &model) const;
-
-  std::uint32_t width, heads, kvHeads, headSize;
-  double theta, scale;
+  /// 1 where the weights of norms are centred on zero.
+  double normShift = 0;
+  /// What the names of all tensors but the head's begin with.
+  std::string prefix = "model.";
 };
 
 } // namespace moec

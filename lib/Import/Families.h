@@ -1,4 +1,4 @@
-// The model families that can be imported. Each is one file, and is named here.
+// The model families that can be imported. Each is named here.
 #pragma once
 
 #include "lib/Import/Config.h"
@@ -12,9 +12,14 @@ struct Family {
   void (*import)(Config &, ModelBuilder &);
   /// Has config.json's `model_type` too.
   GgufArchitecture gguf;
+  /// Another class or `model_type` that computes the same.
+  std::string_view alias{};
 };
 
-extern const Family kGraniteMoe, kMixtral;
-inline constexpr const Family *kFamilies[] = {&kGraniteMoe, &kMixtral};
+extern const Family kGraniteMoe, kMixtral, kQwen3Moe, kOlmoe, kGlm4Moe, kMiniMaxM2, kDeepSeekV2,
+    kDeepSeekV3, kGptOss, kQwen3Next, kQwen35Moe;
+inline constexpr const Family *kFamilies[] = {&kGraniteMoe, &kMixtral,   &kQwen3Moe,   &kOlmoe,
+                                              &kGlm4Moe,    &kMiniMaxM2, &kDeepSeekV2, &kDeepSeekV3,
+                                              &kGptOss,     &kQwen3Next, &kQwen35Moe};
 
 } // namespace moec

@@ -1,5 +1,5 @@
 // IBM's Granite MoE: grouped-query attention and softmax-gated experts, with four multipliers.
-#include "lib/Import/Decoder.h"
+#include "lib/Import/Attention.h"
 #include "lib/Import/Families.h"
 
 using mlir::Value;
@@ -12,7 +12,8 @@ void importGraniteMoe(Config &config, ModelBuilder &model) {
   decoder.embeddingScale = config.number("embedding_multiplier", 1);
   decoder.branchScale = config.number("residual_multiplier", 1);
   decoder.logitDivisor = config.number("logits_scaling", 1);
-  GroupedAttention attention(config, decoder.width, /*defaultTheta=*/1e4);
+  GroupedAttention attention(config, decoder, {.theta = 1e4});
+  config.requireOff("attention_bias");
   attention.scale = config.number("attention_multiplier", 1);
   const uint32_t experts = config.count("num_local_experts", config.count("num_experts", 8));
   const uint32_t top = config.count("num_experts_per_tok", 2);
@@ -22,13 +23,14 @@ void importGraniteMoe(Config &config, ModelBuilder &model) {
   config.checkUnread();
 
   // Each tensor has its name on the hub, and that of the module in transformers 5.
-  const auto mix = [&](Value x, const std::string &layer) {
-    const std::string block = layer + "block_sparse_moe.";
+  const auto mix = [&](Value x, const Layer &layer) {
+    const std::string block = layer.prefix + "block_sparse_moe.";
     const auto tensor = [&](const char *hub, const char *module) {
       return model.either({block + hub, block + module});
     };
     const Value logits = model.linear(x, tensor("router.layer.weight", "router.weight"), experts);
-    return model.experts(x, logits, top, tensor("input_linear.weight", "experts.gate_up_proj"),
+    return model.experts(x, model.route(logits, {.top = top}),
+                         tensor("input_linear.weight", "experts.gate_up_proj"),
                          tensor("output_linear.weight", "experts.down_proj"), neurons);
   };
   const Value stream = decoder.embed(model);

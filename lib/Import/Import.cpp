@@ -24,9 +24,11 @@ void importModel(const Checkpoint &checkpoint, ModuleOp module) {
 
   std::vector<std::string_view> supported;
   for (const Family *family : kFamilies) {
-    if (architecture == family->architecture || architecture == family->gguf.modelType) {
+    if (architecture == family->architecture || architecture == family->gguf.modelType ||
+        (!family->alias.empty() && architecture == family->alias)) {
       // transformers chooses the class by this key, and another class would read other keys.
-      config.require("model_type", family->gguf.modelType);
+      if (family->alias.empty() || !config.is("model_type", family->alias))
+        config.require("model_type", family->gguf.modelType);
       ModelBuilder builder(checkpoint, module);
       family->import(config, builder);
       return;

@@ -10,6 +10,15 @@ namespace {
 
 FloatsType typeOf(Value value) { return cast<FloatsType>(value.getType()); }
 
+uint32_t widthOf(Value value) { return typeOf(value).getWidth(); }
+
+/// A width that overflows fails the checks of the op's weights and signature.
+FloatsType resized(Value value, uint64_t width) {
+  return FloatsType::get(value.getContext(), typeOf(value).getRows(), static_cast<uint32_t>(width));
+}
+
+uint32_t expertsOf(Value routes) { return widthOf(routes.getDefiningOp<RouteOp>().getLogits()); }
+
 } // namespace
 
 ModelBuilder::ModelBuilder(const Checkpoint &checkpoint, ModuleOp module)
@@ -44,6 +53,12 @@ StringRef ModelBuilder::declare(const std::string &tensor, Form form, ArrayRef<i
   return weight.getSymName();
 }
 
+FlatSymbolRefAttr ModelBuilder::optionalFloats(const std::string &tensor, ArrayRef<int64_t> shape) {
+  if (tensor.empty())
+    return {};
+  return FlatSymbolRefAttr::get(builder.getContext(), declare(tensor, Form::Float, shape));
+}
+
 Value ModelBuilder::layer(Value x, function_ref<Value(Value)> body) {
   auto layer = make<LayerOp>(x.getType(), x);
   const OpBuilder::InsertionGuard guard(builder);
@@ -68,38 +83,102 @@ Value ModelBuilder::scale(Value x, double factor) {
 
 Value ModelBuilder::add(Value a, Value b) { return make<AddOp>(a.getType(), a, b); }
 
-Value ModelBuilder::rmsNorm(Value x, const std::string &weight, double epsilon) {
-  return make<RmsNormOp>(x.getType(), x, declare(weight, Form::Float, {typeOf(x).getWidth()}),
-                         static_cast<float>(epsilon));
+Value ModelBuilder::slice(Value x, uint32_t first, uint32_t size, uint32_t heads) {
+  return make<SliceOp>(resized(x, uint64_t{heads} * size), x, first, heads);
+}
+
+Value ModelBuilder::join(Value a, Value b, uint32_t heads) {
+  return make<JoinOp>(resized(a, widthOf(a) + widthOf(b)), a, b, heads);
+}
+
+Value ModelBuilder::siluGate(Value x, Value g) { return make<GateOp>(x.getType(), x, g, false); }
+
+Value ModelBuilder::sigmoidGate(Value x, Value g) { return make<GateOp>(x.getType(), x, g, true); }
+
+Value ModelBuilder::rmsNorm(Value x, const std::string &weight, double epsilon, double shift,
+                            uint32_t heads) {
+  return make<RmsNormOp>(x.getType(), x, declare(weight, Form::Float, {widthOf(x) / heads}),
+                         static_cast<float>(epsilon), static_cast<float>(shift), heads);
 }
 
 Value ModelBuilder::linear(Value x, const std::string &matrix, uint64_t outputs) {
-  return make<LinearOp>(
-      builder.getType<FloatsType>(typeOf(x).getRows(), static_cast<uint32_t>(outputs)), x,
-      declare(matrix, Form::Plain, {static_cast<int64_t>(outputs), typeOf(x).getWidth()}));
+  return make<LinearOp>(resized(x, outputs), x,
+                        declare(matrix, Form::Plain, {static_cast<int64_t>(outputs), widthOf(x)}));
 }
 
-Value ModelBuilder::angles(uint32_t headSize, double theta) {
-  return make<AnglesOp>(builder.getType<FloatsType>(Rows::Tokens, headSize),
-                        static_cast<float>(theta));
+Value ModelBuilder::project(Value x, const std::string &name, uint64_t outputs, bool biased) {
+  const Value y = linear(x, name + ".weight", outputs);
+  if (!biased)
+    return y;
+  return make<BiasOp>(y.getType(), y, declare(name + ".bias", Form::Float, {widthOf(y)}));
 }
 
-Value ModelBuilder::rope(Value x, Value angles) { return make<RopeOp>(x.getType(), x, angles); }
+Value ModelBuilder::linearByHead(Value x, const std::string &matrices, uint32_t heads,
+                                 uint32_t outputs) {
+  return make<LinearOp>(resized(x, uint64_t{heads} * outputs), x,
+                        declare(matrices, Form::Plain, {heads, outputs, widthOf(x) / heads}));
+}
 
-Value ModelBuilder::attention(Value q, Value k, Value v, uint32_t kvHeads, double scale) {
+Value ModelBuilder::angles(const Angles &constants) {
+  return make<AnglesOp>(builder.getType<FloatsType>(Rows::Tokens, constants.size),
+                        static_cast<float>(constants.theta), static_cast<float>(constants.stretch),
+                        static_cast<float>(constants.rampStart),
+                        static_cast<float>(constants.rampEnd), static_cast<float>(constants.scale));
+}
+
+Value ModelBuilder::rope(Value x, Value angles, uint32_t headSize, bool interleaved) {
+  return make<RopeOp>(x.getType(), x, angles, headSize == widthOf(angles) ? 0 : headSize,
+                      interleaved);
+}
+
+Value ModelBuilder::attention(Value q, Value k, Value v, uint32_t kvHeads, double scale,
+                              uint32_t window, const std::string &sinks) {
   const Value cache =
       make<AppendOp>(builder.getType<CacheType>(), k, v, kvHeads, moert::Element::F32);
-  return make<AttentionOp>(q.getType(), q, cache, static_cast<float>(scale));
+  const int64_t heads = int64_t{widthOf(q)} * kvHeads / std::max(widthOf(k), 1U);
+  return make<AttentionOp>(q.getType(), q, cache, static_cast<float>(scale),
+                           optionalFloats(sinks, {heads}), window);
 }
 
-Value ModelBuilder::experts(Value x, Value logits, uint32_t top, const std::string &gateUp,
-                            const std::string &down, uint32_t neurons) {
-  const int64_t count = typeOf(logits).getWidth();
-  const int64_t width = typeOf(x).getWidth();
-  const Value routes = make<RouteOp>(builder.getType<RoutesType>(), logits, top);
-  const StringRef first = declare(gateUp, Form::Plain, {count, int64_t{2} * neurons, width});
+Value ModelBuilder::latentAttention(Value q, Value k, uint32_t latent, double scale) {
+  const Value cache =
+      make<AppendLatentOp>(builder.getType<LatentCacheType>(), k, latent, moert::Element::F32);
+  return make<LatentAttentionOp>(resized(q, uint64_t{widthOf(q) / widthOf(k)} * latent), q, cache,
+                                 static_cast<float>(scale));
+}
+
+Value ModelBuilder::convolve(Value x, const std::string &weight, uint32_t taps) {
+  return make<ConvolveOp>(x.getType(), x, declare(weight, Form::Float, {widthOf(x), 1, taps}));
+}
+
+Value ModelBuilder::deltaRule(Value x, Value b, Value a, const std::string &logDecay,
+                              const std::string &bias, uint32_t keyHeads, uint32_t values,
+                              double epsilon) {
+  const StringRef first = declare(logDecay, Form::Float, {widthOf(a)});
+  const StringRef second = declare(bias, Form::Float, {widthOf(a)});
+  return make<DeltaRuleOp>(resized(x, values), x, b, a, first, second, keyHeads,
+                           static_cast<float>(epsilon));
+}
+
+Value ModelBuilder::route(Value logits, const Routing &routing, const std::string &bias) {
+  return make<RouteOp>(builder.getType<RoutesType>(), logits, routing.top,
+                       optionalFloats(bias, {widthOf(logits)}), routing.groups, routing.topGroups,
+                       !routing.normalised, static_cast<float>(routing.scale));
+}
+
+Value ModelBuilder::experts(Value x, Value routes, const std::string &gateUp,
+                            const std::string &down, uint32_t neurons, double limit,
+                            const std::string &bias) {
+  const int64_t count = expertsOf(routes), width = widthOf(x), rows = int64_t{2} * neurons;
+  const StringRef first = declare(gateUp, Form::Plain, {count, rows, width});
   const StringRef second = declare(down, Form::Plain, {count, width, neurons});
-  return make<ExpertsOp>(x.getType(), x, routes, first, second);
+  return make<ExpertsOp>(x.getType(), x, routes, first, second, optionalFloats(bias, {count, rows}),
+                         static_cast<float>(limit));
+}
+
+Value ModelBuilder::expertBias(Value x, Value routes, const std::string &bias) {
+  return make<ExpertBiasOp>(x.getType(), x, routes,
+                            declare(bias, Form::Float, {expertsOf(routes), widthOf(x)}));
 }
 
 } // namespace moec

@@ -97,7 +97,8 @@ private:
       return;
     const std::vector<std::string> sources = sourcesOf(step);
     const Tensor &tensor = checkpoint.tensor(sources[0]);
-    const MatrixView x(launch.operand<float>(0), launch.rowCount(), launch.params.width);
+    const MatrixView x(launch.operand<float>(0), launch.rowCount() * headCount(launch.params),
+                       launch.params.width);
     try {
       if (step.kernel == Kernel::Experts)
         roundExperts(tensor, checkpoint.tensor(sources[1]), launch, x, job->second);
@@ -136,7 +137,8 @@ private:
                                 params.neurons,
                                 x,
                                 {launch.operand<Route>(1), slots},
-                                MatrixView(launch.operand<float>(4), slots, params.neurons)};
+                                MatrixView(launch.operand<float>(4), slots, params.neurons),
+                                params.limit > 0 ? launch.operand<float>(6) : nullptr};
     const auto pinned = forms.find(Form::ExpertPinned);
 
     const auto bitsOf = [&](Form form) {

@@ -11,25 +11,28 @@ using namespace moert;
 
 RoundedMatrix roundMatrix(const Tensor &matrix, unsigned bits, bool hasResidual,
                           const Feedback &feedback) {
-  const size_t outputs = matrix.shape.at(0), width = matrix.shape.at(1);
+  const size_t outputs = matrix.shape.end()[-2], width = matrix.shape.back();
+  const size_t heads = matrix.size() / (outputs * width);
 
   return withCode(bits, [&](auto format) {
     const PackedMatrix packed(outputs, width, format.kBits);
     const ResidualMatrix residual(outputs, width);
-    RoundedMatrix result{Pages::allocate(packed.bytes()),
+    RoundedMatrix result{Pages::allocate(heads * packed.bytes()),
                          Pages::allocate(hasResidual ? residual.bytes() : 0)};
-    auto *scales = reinterpret_cast<float *>(result.packed.data());
-    tbb::parallel_for(size_t{0}, packed.panels(), [&](size_t panel) {
+    tbb::parallel_for(size_t{0}, heads * packed.panels(), [&](size_t item) {
+      const size_t head = item / packed.panels(), panel = item % packed.panels();
       const size_t first = panel * kPanelOutputs;
-      DottedRows rows(format,
-                      readRows(matrix, first, std::min(kPanelOutputs, outputs - first), width),
-                      feedback, scales + first, result.packed.data() + packed.panelOffset(panel));
+      std::byte *own = result.packed.data() + head * packed.bytes();
+      DottedRows rows(
+          format,
+          readRows(matrix, head * outputs + first, std::min(kPanelOutputs, outputs - first), width),
+          feedback, reinterpret_cast<float *>(own) + first, own + packed.panelOffset(panel));
       if (hasResidual)
         rows.packResidual(kMaxResidualBits, result.residual.data() + residual.rowOffset(first),
                           residual.rowBytes);
     });
     if (hasResidual)
-      std::copy_n(scales, outputs, reinterpret_cast<float *>(result.residual.data()));
+      std::copy_n(result.packed.data(), outputs * sizeof(float), result.residual.data());
     return result;
   });
 }

@@ -25,10 +25,11 @@ template <class Base>
 class Splitter {
 public:
   Splitter(const ObservedExperts &layer, const ExpertFormat &format)
-      : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, format.residualBits),
+      : layer(layer), layout(layer.neurons, layer.width(), Base::kBits, format.residualBits,
+                             layer.biases != nullptr),
         wideBits(format.wideBits),
         survey(layer, format.pinned, wideBits ? 0 : format.criticalShare),
-        pinnedLayout{survey.pinned.size(), layer.width()},
+        pinnedLayout{survey.pinned.size(), layer.width(), layout.biased},
         pinned(Pages::allocate(pinnedLayout.bytes())) {
     for (size_t i = 0; i < survey.pinned.size(); ++i)
       reinterpret_cast<std::int32_t *>(pinned.data())[i] =
@@ -74,6 +75,10 @@ private:
   }
   SplitLayout panelsOf(int bits) const { return {layout.neurons, layout.width, bits}; }
 
+  float bias(size_t expert, NeuronRow row, size_t neuron) const {
+    return layer.biases[((firstExpert + expert) * 2 + row) * layer.neurons + neuron];
+  }
+
   /// Moves the pinned ones among an expert's `rows`, and leaves zeros.
   void takePinned(Matrix &rows, size_t expert, NeuronRow row) {
     const size_t start = (firstExpert + expert) * layer.neurons;
@@ -84,6 +89,10 @@ private:
                                               rows.cols()) =
           rows.row(*at - start).cast<Eigen::bfloat16>();
       rows.row(*at - start).setZero();
+      if (layout.biased && row != DownRow)
+        *reinterpret_cast<float *>(pinned.data() +
+                                   pinnedLayout.biasOffset(at - survey.pinned.begin(), row)) =
+            bias(expert, row, *at - start);
     }
   }
 
@@ -92,6 +101,8 @@ private:
     Matrix rows = readRows(layer.gateUp, ((firstExpert + expert) * 2 + row) * layer.neurons,
                            layer.neurons, layer.width());
     takePinned(rows, expert, row);
+    for (size_t neuron = 0; layout.biased && neuron < layer.neurons; ++neuron)
+      scales(expert, row)[layout.biasDistance() + neuron] = bias(expert, row, stored[neuron]);
     tbb::parallel_for(size_t{0}, layout.chunks(), [&](size_t chunk) {
       const size_t first = chunk * kChunkNeurons;
       const auto neurons = stored.subspan(first, std::min(kChunkNeurons, layer.neurons - first));

@@ -16,7 +16,8 @@ std::vector<std::vector<float>> residualScores(const ParamsT &params, std::uint3
                                                const void *q, const void *routes,
                                                const void *scales, const void *gateUp) {
   const Pages products = runKernel(Kernel::SplitRoute, params, rows, {q, routes, scales, gateUp});
-  const SplitLayout layout(params.neurons, params.width);
+  const SplitLayout layout(params.neurons, params.width, 0, 0, params.limit > 0);
+  const Activation activation{params.limit};
   const float levelsPerRms = levelsPerRmsOf(params.bits);
   std::vector<std::vector<float>> scores(rows);
   tbb::parallel_for(size_t{0}, scores.size(), [&](size_t row) {
@@ -31,9 +32,11 @@ std::vector<std::vector<float>> residualScores(const ParamsT &params, std::uint3
         return static_cast<const float *>(scales)[layout.scaleIndex(route.expert, which) + neuron];
       };
       for (size_t n = 0; n < params.neurons; ++n) {
+        const float gate = activation.gate(a[n]), slope = activation.slope();
         const NeuronScores score =
-            neuronScores(a[n], u[n], 1 / (1 + std::exp(-a[n])), route.gate * scale(DownRow, n),
-                         scale(GateRow, n), scale(UpRow, n), energy, levelsPerRms);
+            neuronScores(gate, activation.up(u[n]), 1 / (1 + std::exp(-slope * gate)),
+                         route.gate * scale(DownRow, n), scale(GateRow, n), scale(UpRow, n), energy,
+                         levelsPerRms, slope);
         for (const float value : score.rows)
           scores[row].push_back(value);
       }

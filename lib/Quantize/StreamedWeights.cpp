@@ -73,6 +73,12 @@ bool StreamedWeights::run(const PlanT &plan, const StepT &step, const Launch &la
 void StreamedWeights::linear(const Launch &launch, const Reader &read) {
   ParamsT params = inFloats(launch);
   const size_t outputs = launch.params.outputs;
+  if (params.heads > 1) { // The matrices of heads are small.
+    const Matrix all = read(1, 0, params.heads * outputs, params.width);
+    runner.run(Kernel::Linear, params, launch.rowCount(),
+               {launch.operands[0], all.data(), launch.operands[2]});
+    return;
+  }
   Rewritable y(launch.operand<float>(2), launch.rowCount(), launch.params.outputs);
   Matrix part;
   for (size_t first = 0; first < outputs; first += kSlabRows) {
@@ -113,9 +119,11 @@ void StreamedWeights::experts(const Launch &launch, const Reader &read) {
                       [&](size_t i) { inputs.row(i) = x.row(own[i] / top); });
     const Matrix gateUp = read(2, expert * 2 * neurons, 2 * neurons, width);
     const Matrix down = read(3, expert * width, width, neurons);
-    runner.run(
-        Kernel::Experts, params, own.size(),
-        {inputs.data(), gates.data(), gateUp.data(), down.data(), hidden.data(), outputs.data()});
+    const float *biases =
+        params.limit > 0 ? launch.operand<float>(6) + expert * 2 * neurons : nullptr;
+    runner.run(Kernel::Experts, params, own.size(),
+               {inputs.data(), gates.data(), gateUp.data(), down.data(), hidden.data(),
+                outputs.data(), biases});
     tbb::parallel_for(size_t{0}, own.size(), [&](size_t i) {
       h.row(own[i]) = hidden.row(i);
       y.row(own[i] / top) += outputs.row(i);

@@ -17,10 +17,11 @@ Op fusibleSource(Value value, Operation *user) {
 
 void fuseNorm(RotateOp rotate) {
   auto norm = fusibleSource<RmsNormOp>(rotate.getX(), rotate);
-  if (!norm)
+  if (!norm || norm.getHeads() != 1 || rotate.getHeads() != 1)
     return;
-  auto fused = OpBuilder(rotate).create<NormRotateOp>(norm.getLoc(), rotate.getType(), norm.getX(),
-                                                      norm.getWeight(), norm.getEpsilon());
+  auto fused =
+      OpBuilder(rotate).create<NormRotateOp>(norm.getLoc(), rotate.getType(), norm.getX(),
+                                             norm.getWeight(), norm.getEpsilon(), norm.getShift());
   setLane(fused, laneOf(rotate));
   rotate.getQ().replaceAllUsesWith(fused);
   rotate.erase();

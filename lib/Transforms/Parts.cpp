@@ -38,7 +38,7 @@ void nameParts(std::vector<Part> &parts) {
     };
     if (has<EmbedOp>(part))
       names.emplace_back("embedding");
-    if (has<AttentionOp>(part))
+    if (has<AttentionOp, LatentAttentionOp, DeltaRuleOp>(part))
       number("attention");
     if (has<RouteOp>(part))
       number("experts");

@@ -18,11 +18,14 @@ FloatsType rotatedType(FloatsType type) {
   return FloatsType::get(type.getContext(), type.getRows(), moert::rotatedWidth(type.getWidth()));
 }
 
-/// A rounding error in a router's logits changes which experts run.
-bool feedsRoute(Value value) {
-  return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<RouteOp>(user) || (isa<ScaleOp>(user) && feedsRoute(user->getResult(0)));
-  });
+/// A rounding error in a router's logits changes which experts run, and one in a state's decay
+/// compounds. These matrices, and a single gate's, are small anyway.
+bool isDelicate(Value value) {
+  return cast<FloatsType>(value.getType()).getWidth() == 1 ||
+         llvm::any_of(value.getUsers(), [](Operation *user) {
+           return isa<RouteOp, DeltaRuleOp>(user) ||
+                  (isa<ScaleOp, BiasOp, SliceOp>(user) && isDelicate(user->getResult(0)));
+         });
 }
 
 /// Whole widths with at most this mean, of which the layers that cost most have the wider.
@@ -45,15 +48,18 @@ public:
   void run() {
     model.eraseDeadOps();
     chooseWidths(llvm::count_if(model.kernels(), llvm::IsaPred<ExpertsOp>));
+    const auto cache = options.cacheBits == 8 ? moert::Element::I8 : moert::Element::F16;
     for (const KernelOp kernel : model.kernels()) {
       replaced = kernel;
       builder.setInsertionPoint(replaced);
       if (auto experts = dyn_cast<ExpertsOp>(replaced))
         replaceWith(split(experts));
-      else if (auto linear = dyn_cast<LinearOp>(replaced); linear && !feedsRoute(linear))
+      else if (auto linear = dyn_cast<LinearOp>(replaced); linear && !isDelicate(linear))
         replaceWith(pack(linear));
       else if (auto append = dyn_cast<AppendOp>(replaced))
-        append.setElement(options.cacheBits == 8 ? moert::Element::I8 : moert::Element::F16);
+        append.setElement(cache);
+      else if (auto latent = dyn_cast<AppendLatentOp>(replaced))
+        latent.setElement(cache);
     }
     eraseUnusedWeights();
   }
@@ -74,17 +80,19 @@ private:
   }
 
   /// One rotation serves all the users of a value within a block.
-  Value rotated(TypedValue<FloatsType> x) {
-    Value &q = rotations[x];
+  Value rotated(TypedValue<FloatsType> x, uint32_t heads = 1) {
+    Value &q = rotations[{x, heads}];
     if (!q || !q.getParentRegion()->isAncestor(replaced->getParentRegion()))
       q = make<RotateOp>(
-          RotatedType::get(x.getContext(), x.getType().getRows(), x.getType().getWidth()), x);
+          RotatedType::get(x.getContext(), x.getType().getRows(), x.getType().getWidth()), x,
+          heads);
     return q;
   }
 
   /// The symbol of a weight in another form, declared on first use.
   StringRef derive(WeightOp source, Form form, ArrayRef<int64_t> shape,
-                   const std::vector<std::string> &tensors, unsigned bits = 0, size_t pinned = 0) {
+                   const std::vector<std::string> &tensors, unsigned bits = 0, size_t pinned = 0,
+                   float limit = 0) {
     const auto count = [&](size_t value) {
       return value ? builder.getI32IntegerAttr(static_cast<int32_t>(value)) : nullptr;
     };
@@ -94,7 +102,7 @@ private:
       weight = OpBuilder(source.getContext())
                    .create<WeightOp>(source.getLoc(), tensors[0] + "." + keywordOf(form), form,
                                      source.getElement(), shape, count(pinned), count(bits),
-                                     builder.getStrArrayAttr(from));
+                                     builder.getStrArrayAttr(from), limit);
       symbols.insert(weight, source->getIterator());
     }
     return weight.getSymName();
@@ -105,9 +113,10 @@ private:
     const auto as = [&](Form form, unsigned bits = 0) {
       return derive(matrix, form, matrix.getShape(), matrix.tensors(), bits);
     };
-    const Value q = rotated(linear.getX());
+    const ArrayRef<int64_t> shape = matrix.getShape();
+    const Value q = rotated(linear.getX(), shape.size() == 3 ? shape[0] : 1);
     const auto own = options.matrixBits.find(matrix.tensors().front());
-    if (linear.getY() != model.logits() || options.wholeExperts)
+    if (linear.getY() != model.logits() || options.wholeExperts || shape.size() == 3)
       return make<PackedLinearOp>(
           linear.getType(), q,
           as(Form::Packed, own == options.matrixBits.end() ? options.denseBits : own->second));
@@ -130,8 +139,11 @@ private:
     auto gateUp = symbols.lookup<WeightOp>(experts.getGateUp());
     auto down = symbols.lookup<WeightOp>(experts.getDown());
     const int64_t shape[] = {down.getShape()[0], down.getShape()[2], down.getShape()[1]};
+    std::vector<std::string> tensors{gateUp.tensors()[0], down.tensors()[0]};
+    if (const std::optional<StringRef> bias = experts.getBias())
+      tensors.push_back(symbols.lookup<WeightOp>(*bias).tensors()[0]);
     const auto as = [&](Form form, unsigned bits = 0, size_t pinned = 0) {
-      return derive(gateUp, form, shape, {gateUp.tensors()[0], down.tensors()[0]}, bits, pinned);
+      return derive(gateUp, form, shape, tensors, bits, pinned, experts.getLimit());
     };
     const StringRef scales = as(Form::ExpertScales);
     const size_t layer = splitLayers++;
@@ -208,7 +220,7 @@ private:
   /// Of each layer of experts.
   std::vector<unsigned> baseBits, residualBits, downBits;
   size_t splitLayers = 0;
-  DenseMap<Value, Value> rotations;
+  DenseMap<std::pair<Value, uint32_t>, Value> rotations;
   std::map<std::pair<Form, std::vector<std::string>>, WeightOp> derived;
 };
 

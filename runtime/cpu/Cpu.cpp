@@ -15,11 +15,12 @@ cpu::KernelFunction *functionOf(Kernel kernel) {
   using namespace cpu;
   // In the order of the enumeration.
   static constexpr std::array kFunctions{
-      copy,      embed,      pick,        scale,          add,          rmsNorm,
-      angles,    rope,       append,      attention,      linear,       route,
-      experts,   rotate,     normRotate,  unrotate,       packedLinear, refineLogits,
-      pinnedGlu, splitRoute, residualGlu, baseDown,       splitExperts, refinedExperts,
-      arbitrate, baseGateUp, baseExperts, criticalExperts};
+      copy,      embed,      pick,        scale,           add,          rmsNorm,
+      angles,    rope,       append,      attention,       linear,       route,
+      experts,   rotate,     normRotate,  unrotate,        packedLinear, refineLogits,
+      pinnedGlu, splitRoute, residualGlu, baseDown,        splitExperts, refinedExperts,
+      arbitrate, baseGateUp, baseExperts, criticalExperts, slice,        join,
+      gate,      bias,       expertBias,  convolve,        deltaRule};
   static_assert(kFunctions.size() == static_cast<size_t>(Kernel::MAX) + 1);
   return kFunctions[static_cast<size_t>(kernel)];
 }

@@ -91,6 +91,13 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return one / (one + exponential(hn::Neg(x)));
 }
 
+template <class T>
+HWY_INLINE void addScaledRow(const T *x, size_t size, float factor, float *y) {
+  forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
+    store(hn::MulAdd(load(x + i, count), hn::Set(kF32, factor), load(y + i, count)), y + i, count);
+  });
+}
+
 HWY_INLINE float sumOfSquares(const float *x, size_t size) {
   Floats sum = hn::Zero(kF32);
   forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
@@ -112,7 +119,8 @@ HWY_INLINE void normalise(const float *x, const float *weight, const ParamsT &pa
   const float mean = sumOfSquares(x, params.width) / static_cast<float>(params.width);
   const Floats factor = hn::Set(kF32, 1 / std::sqrt(mean + params.epsilon));
   forVectors(params.width, [&](size_t i, size_t count) HWY_ATTR {
-    store(load(x + i, count) * factor * load(weight + i, count), y + i, count);
+    store(load(x + i, count) * factor * (load(weight + i, count) + hn::Set(kF32, params.shift)),
+          y + i, count);
   });
 }
 

@@ -8,7 +8,9 @@ namespace moert::cpu {
 using KernelFunction = void(const Launch &launch, Worker &worker);
 
 KernelFunction copy, embed, pick, scale, add, rmsNorm, angles, rope, route, arbitrate; // Rows.cpp
-KernelFunction rotate, normRotate, unrotate;                                           // Rotate.cpp
+KernelFunction slice, join, gate, bias, expertBias;                                    // Rows.cpp
+KernelFunction convolve, deltaRule;                             // Recurrent.cpp
+KernelFunction rotate, normRotate, unrotate;                    // Rotate.cpp
 KernelFunction append, attention;                               // Attention.cpp
 KernelFunction linear, experts, pinnedGlu;                      // Plain.cpp
 KernelFunction packedLinear, refineLogits;                      // Packed.cpp

@@ -18,28 +18,37 @@ void packedLinear(const Launch &launch, Worker &worker) {
   const size_t rows = launch.rowCount();
   const PackedMatrix layout(outputs, launch.params.width, static_cast<int>(launch.params.bits));
   const int twiceCentre = twiceCentreOf(layout.bits);
-  const auto panelAt = [&](size_t panel) {
-    return launch.operand<std::uint8_t>(1) + layout.panelOffset(panel);
+  // Panels are counted through the matrices of all heads.
+  const size_t heads = headCount(launch.params), perHead = layout.panels();
+  const auto matrixOf = [&](size_t panel) {
+    return launch.operand<std::uint8_t>(1) + panel / perHead * layout.bytes();
   };
+  const auto panelAt = [&](size_t panel) {
+    return matrixOf(panel) + layout.panelOffset(panel % perHead);
+  };
+  const auto scalesOf = [&](size_t panel) {
+    return reinterpret_cast<const float *>(matrixOf(panel)) + panel % perHead * kPanelOutputs;
+  };
+  const auto input = [&](size_t panel, size_t row)
+                         HWY_ATTR { return rotatedRow(launch, row * heads + panel / perHead); };
   const auto finish = [&](size_t panel, size_t row, const std::int32_t *dots) HWY_ATTR {
-    const size_t first = panel * kPanelOutputs;
-    float *y = launch.operand<float>(2) + row * outputs + first;
+    const size_t first = panel % perHead * kPanelOutputs;
+    float *y = launch.operand<float>(2) + (row * heads + panel / perHead) * outputs + first;
     float partial[kPanelOutputs];
     const bool whole = first + kPanelOutputs <= outputs;
-    scalePanel(dots, rotatedRow(launch, row).trailer(), twiceCentre,
-               launch.operand<float>(1) + first, whole ? y : partial);
+    scalePanel(dots, input(panel, row).trailer(), twiceCentre, scalesOf(panel),
+               whole ? y : partial);
     if (!whole)
       std::copy_n(partial, outputs - first, y);
   };
 
   if (rows < kMinTileRows) {
-    for (auto [panel, end] = worker.share(layout.panels()); panel < end; ++panel)
+    for (auto [panel, end] = worker.share(heads * perHead); panel < end; ++panel)
       for (size_t row = 0; row < rows; ++row) {
         std::int32_t dots[1][kPanelOutputs];
-        prefetchBytes(launch.operand<float>(1) + panel * kPanelOutputs,
-                      kPanelOutputs * sizeof(float));
-        dotPanel<kMaxBits, 1>(layout.bits, panelAt(panel), panelAt(panel + 1),
-                              {rotatedRow(launch, row)}, dots);
+        prefetchBytes(scalesOf(panel), kPanelOutputs * sizeof(float));
+        dotPanel<kMaxBits, 1>(layout.bits, panelAt(panel), panelAt(panel + 1), {input(panel, row)},
+                              dots);
         finish(panel, row, dots[0]);
       }
     return;
@@ -48,7 +57,7 @@ void packedLinear(const Launch &launch, Worker &worker) {
   // Requests spread over the unpacking: with one burst at its start, four rows take 1.4 times as
   // long.
   LineList list(worker, 1, panelBytes(layout.bits, layout.inputs));
-  worker.forEach(layout.panels(), [&](size_t panel) HWY_ATTR {
+  worker.forEach(heads * perHead, [&](size_t panel) HWY_ATTR {
     list.add(panelAt(panel), panelBytes(layout.bits, layout.inputs));
     Lines own = list.drain();
     request(takeLines(own, kPrefetchBytes / kLineBytes));
@@ -56,7 +65,7 @@ void packedLinear(const Launch &launch, Worker &worker) {
     Lines none;
     multiplyTile(
         tile, topLevelOf(layout.bits), rows, none,
-        [&](size_t row) HWY_ATTR { return rotatedRow(launch, row); },
+        [&](size_t row) HWY_ATTR { return input(panel, row); },
         [&](size_t row, const std::int32_t *dots) HWY_ATTR { finish(panel, row, dots); });
   });
 }

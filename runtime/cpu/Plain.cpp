@@ -104,33 +104,39 @@ void linear(const Launch &launch, Worker &worker) {
   const size_t outputs = launch.params.outputs;
   const size_t rowItems = divideUp(launch.rowCount(), kItemRows);
   const size_t itemOutputs = outputs < kMinTiledOutputs ? 8 : kTileOutputs;
+  const size_t heads = headCount(launch.params), tiles = divideUp(outputs, itemOutputs);
   Product product(launch, worker, width, outputs);
   withElements(launch.params.element, launch.operands[1], [&](const auto *matrix) HWY_ATTR {
-    for (auto [item, end] = worker.share(divideUp(outputs, itemOutputs) * rowItems); item < end;
-         ++item) {
-      const size_t first = item / rowItems * itemOutputs;
+    for (auto [item, end] = worker.share(heads * tiles * rowItems); item < end; ++item) {
+      const size_t head = item / rowItems / tiles;
+      const size_t first = item / rowItems % tiles * itemOutputs;
       const size_t count = std::min(itemOutputs, outputs - first);
       const size_t top = item % rowItems * kItemRows;
       product.run(
-          matrix + first * width, count, std::min(kItemRows, launch.rowCount() - top),
-          [&](size_t row) { return launch.operand<float>(0) + (top + row) * width; },
+          matrix + (head * outputs + first) * width, count,
+          std::min(kItemRows, launch.rowCount() - top),
+          [&](size_t row) {
+            return launch.operand<float>(0) + ((top + row) * heads + head) * width;
+          },
           [&](size_t row, const float *results) {
-            std::copy_n(results, count, launch.operand<float>(2) + (top + row) * outputs + first);
+            std::copy_n(results, count,
+                        launch.operand<float>(2) + ((top + row) * heads + head) * outputs + first);
           });
     }
   });
 }
 
-HWY_INLINE Floats glu(Floats a, Floats u) { return a * sigmoid(a) * u; }
-
-template <class T>
-HWY_INLINE void addScaledRow(const T *x, size_t size, float factor, float *y) {
-  forVectors(size, [&](size_t i, size_t count) HWY_ATTR {
-    store(hn::MulAdd(load(x + i, count), hn::Set(kF32, factor), load(y + i, count)), y + i, count);
-  });
+/// Activation, on vectors.
+HWY_INLINE Floats glu(Activation activation, Floats a, Floats u) {
+  if (activation.clamps()) {
+    const Floats limit = hn::Set(kF32, activation.limit);
+    a = hn::Min(a, limit);
+    u = hn::Clamp(u, hn::Neg(limit), limit) + hn::Set(kF32, 1);
+  }
+  return a * sigmoid(a * hn::Set(kF32, activation.slope())) * u;
 }
 
-/// Leaves silu(a) * u of each route in the workspace, where calibration reads it too.
+/// Leaves the activation of each route in the workspace, where calibration reads it too.
 void expertsGateUp(const Launch &launch, Worker &worker, const ExpertGroups &groups) {
   const size_t width = launch.params.width;
   const size_t neurons = launch.params.neurons;
@@ -153,7 +159,14 @@ void expertsGateUp(const Launch &launch, Worker &worker, const ExpertGroups &gro
       product.run(gate + neurons * width, size, group.size(), x,
                   [&](size_t i, const float *u) HWY_ATTR {
                     forVectors(size, [&](size_t n, size_t count) HWY_ATTR {
-                      store(glu(load(h(i) + n, count), load(u + n, count)), h(i) + n, count);
+                      Floats a = load(h(i) + n, count), up = load(u + n, count);
+                      if (launch.activation().clamps()) {
+                        const float *bias =
+                            launch.operand<float>(6) + item / tiles * 2 * neurons + first + n;
+                        a += load(bias, count);
+                        up += load(bias + neurons, count);
+                      }
+                      store(glu(launch.activation(), a, up), h(i) + n, count);
                     });
                   });
     });
@@ -198,11 +211,12 @@ void experts(const Launch &launch, Worker &worker) {
 void pinnedGlu(const Launch &launch, Worker &worker) {
   const size_t width = launch.params.width;
   const size_t top = launch.params.top;
-  const PinnedLayout layout{launch.params.neurons, width};
+  const PinnedLayout layout{launch.params.neurons, width, launch.activation().clamps()};
   const std::span owners(launch.operand<const std::int32_t>(2), layout.count);
   struct Active {
     const hwy::bfloat16_t *rows;
     float gate;
+    std::uint32_t neuron;
   };
   auto *active = worker.scratch<Active>(layout.count);
   for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
@@ -212,7 +226,7 @@ void pinnedGlu(const Launch &launch, Worker &worker) {
         if (count < layout.count) // Routes of NaN logits can repeat an expert.
           active[count++] = {reinterpret_cast<const hwy::bfloat16_t *>(
                                  launch.operands[2] + layout.rowOffset(&owner - owners.data())),
-                             route.gate};
+                             route.gate, static_cast<std::uint32_t>(&owner - owners.data())};
 
     float *y = launch.operand<float>(3) + row * width;
     std::fill_n(y, width, 0.0F);
@@ -221,7 +235,12 @@ void pinnedGlu(const Launch &launch, Worker &worker) {
         prefetchBytes(active[i + 1].rows, NeuronRows * width * sizeof(hwy::bfloat16_t));
       float au[2];
       dotRows<2>(active[i].rows, width, launch.operand<float>(0) + row * width, au);
-      const float h = hn::GetLane(glu(hn::Set(kF32, au[GateRow]), hn::Set(kF32, au[UpRow])));
+      for (const NeuronRow which : {GateRow, UpRow})
+        if (layout.biased)
+          au[which] += *reinterpret_cast<const float *>(launch.operands[2] +
+                                                        layout.biasOffset(active[i].neuron, which));
+      const float h = hn::GetLane(
+          glu(launch.activation(), hn::Set(kF32, au[GateRow]), hn::Set(kF32, au[UpRow])));
       addScaledRow(active[i].rows + DownRow * width, width, h * active[i].gate, y);
     }
   }

@@ -168,8 +168,10 @@ private:
                        float u[kChunkNeurons];
                        scalePanel(dots, input(i).trailer(), twiceCentre, scales(row),
                                   row == GateRow ? a : u);
+                       addBiases(layout, scales(row), row == GateRow ? a : u);
                        if (row == UpRow)
-                         activate(a, u, routes[group[i]].gate, scales(DownRow));
+                         activate(launch.activation(), a, u, routes[group[i]].gate,
+                                  scales(DownRow));
                      });
       }
   }

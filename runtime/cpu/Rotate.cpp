@@ -79,7 +79,8 @@ void rotateFloats(const float *x, size_t width, float *rotated) {
 void rotateRows(const Launch &launch, Worker &worker, const float *weight, std::int8_t *result) {
   const size_t width = launch.params.width;
   auto *rotated = worker.scratch<float>(rotatedWidth(width));
-  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+  for (auto [row, end] = worker.share(launch.rowCount() * headCount(launch.params)); row < end;
+       ++row) {
     const float *x = launch.operand<float>(0) + row * width;
     if (weight)
       normalise(x, weight, launch.params, rotated);

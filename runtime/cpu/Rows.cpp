@@ -5,6 +5,8 @@
 
 #include "runtime/cpu/Floats-inl.h"
 #include "runtime/plan/Arbitrate.h"
+#include "runtime/plan/Gating.h"
+#include "runtime/plan/Positions.h"
 
 #include <cstring>
 
@@ -61,9 +63,62 @@ void add(const Launch &launch, Worker &worker) {
   });
 }
 
+Range shareOfHeads(const Launch &launch, const Worker &worker) {
+  return worker.share(launch.rowCount() * headCount(launch.params));
+}
+
+void slice(const Launch &launch, Worker &worker) {
+  const ParamsT &params = launch.params;
+  for (auto [row, end] = shareOfHeads(launch, worker); row < end; ++row)
+    std::copy_n(launch.operand<float>(0) + row * params.width + params.first, params.outputs,
+                launch.operand<float>(1) + row * params.outputs);
+}
+
+void join(const Launch &launch, Worker &worker) {
+  const size_t left = launch.params.width, right = launch.params.outputs;
+  for (auto [row, end] = shareOfHeads(launch, worker); row < end; ++row) {
+    float *y = launch.operand<float>(2) + row * (left + right);
+    std::copy_n(launch.operand<float>(0) + row * left, left, y);
+    std::copy_n(launch.operand<float>(1) + row * right, right, y + left);
+  }
+}
+
+void gate(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width, gates = launch.params.outputs;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    const float *x = launch.operand<float>(0) + row * width;
+    const float *g = launch.operand<float>(1) + row * gates;
+    float *y = launch.operand<float>(2) + row * width;
+    forVectors(width, [&](size_t i, size_t count) HWY_ATTR {
+      const Floats a = gates == 1 ? hn::Set(kF32, *g) : load(g + i, count);
+      const Floats open = sigmoid(a);
+      store(load(x + i, count) * (launch.params.sigmoid ? open : a * open), y + i, count);
+    });
+  }
+}
+
+void bias(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    float *y = launch.operand<float>(2) + row * width;
+    std::copy_n(launch.operand<float>(0) + row * width, width, y);
+    addScaledRow(launch.operand<float>(1), width, 1, y);
+  }
+}
+
+void expertBias(const Launch &launch, Worker &worker) {
+  const size_t width = launch.params.width, top = launch.params.top;
+  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
+    float *y = launch.operand<float>(3) + row * width;
+    std::copy_n(launch.operand<float>(0) + row * width, width, y);
+    for (const Route &route : std::span(launch.operand<Route>(1) + row * top, top))
+      addScaledRow(launch.operand<float>(2) + route.expert * width, width, route.gate, y);
+  }
+}
+
 void rmsNorm(const Launch &launch, Worker &worker) {
   const size_t width = launch.params.width;
-  for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row)
+  for (auto [row, end] = shareOfHeads(launch, worker); row < end; ++row)
     normalise(launch.operand<float>(0) + row * width, launch.operand<float>(1), launch.params,
               launch.operand<float>(2) + row * width);
 }
@@ -75,21 +130,32 @@ void angles(const Launch &launch, Worker &worker) {
     const auto position = static_cast<float>(launch.batch->rows()[row].position);
     for (size_t i = 0; i < half; ++i) {
       const float exponent = static_cast<float>(i) / static_cast<float>(half);
-      const float angle = position * (1 / std::pow(launch.params.theta, exponent));
-      y[i] = std::cos(angle);
-      y[half + i] = std::sin(angle);
+      const float angle =
+          position * stretched(launch.params, i, 1 / std::pow(launch.params.theta, exponent));
+      y[i] = std::cos(angle) * launch.params.scale;
+      y[half + i] = std::sin(angle) * launch.params.scale;
     }
   }
 }
 
 void rope(const Launch &launch, Worker &worker) {
-  const size_t heads = launch.params.heads;
-  const size_t half = launch.params.headSize / 2;
+  const size_t heads = launch.params.heads, size = launch.params.headSize;
+  const size_t half = (launch.params.rotary > 0 ? launch.params.rotary : size) / 2;
   for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
     const float *turn = launch.operand<float>(1) + row * 2 * half;
     for (size_t head = row * heads; head < (row + 1) * heads; ++head) {
-      const float *x = launch.operand<float>(0) + head * 2 * half;
-      float *y = launch.operand<float>(2) + head * 2 * half;
+      const float *x = launch.operand<float>(0) + head * size;
+      float *y = launch.operand<float>(2) + head * size;
+      std::copy(x + 2 * half, x + size, y + 2 * half);
+      if (launch.params.interleaved) {
+        for (size_t i = 0; i < half; ++i) {
+          const float first = x[2 * i], second = x[2 * i + 1], cosine = turn[i],
+                      sine = turn[half + i];
+          y[2 * i] = first * cosine - second * sine;
+          y[2 * i + 1] = second * cosine + first * sine;
+        }
+        continue;
+      }
       forVectors(half, [&](size_t i, size_t count) HWY_ATTR {
         const Floats cosine = load(turn + i, count);
         const Floats sine = load(turn + half + i, count);
@@ -102,24 +168,42 @@ void rope(const Launch &launch, Worker &worker) {
   }
 }
 
+/// Writes what each expert is chosen by.
+void scoreExperts(const Launch &launch, const float *logits, float *scores) {
+  const ParamsT &params = launch.params;
+  forVectors(params.experts, [&](size_t i, size_t count) HWY_ATTR {
+    const Floats own = load(logits + i, count);
+    store(params.sigmoid ? sigmoid(own) + load(launch.operand<float>(2) + i, count) : own,
+          scores + i, count);
+  });
+  if (params.groups <= 1)
+    return;
+  float groupScores[kMaxGroups];
+  for (size_t group = 0; group < params.groups; ++group)
+    groupScores[group] = groupScore(params, scores, group);
+  for (size_t group = 0; group < params.groups; ++group)
+    limitGroup(params, groupScores, group, scores);
+}
+
 void route(const Launch &launch, Worker &worker) {
   const size_t experts = launch.params.experts;
   const size_t top = launch.params.top;
   auto *left = worker.scratch<float>(experts);
   for (auto [row, end] = worker.share(launch.rowCount()); row < end; ++row) {
-    std::copy_n(launch.operand<float>(0) + row * experts, experts, left);
+    const float *logits = launch.operand<float>(0) + row * experts;
+    scoreExperts(launch, logits, left);
     const std::span routes(launch.operand<Route>(1) + row * top, top);
-    const float peak = largest(left, experts);
-    float total = 0;
     for (Route &chosen : routes) {
       // The search ends on the last expert if a logit is NaN, so the route is valid regardless.
       float *best = std::find(left, left + experts - 1, largest(left, experts));
-      chosen = {static_cast<std::int32_t>(best - left), std::exp(*best - peak)};
-      total += chosen.gate;
+      chosen.expert = static_cast<std::int32_t>(best - left);
       *best = -INFINITY;
     }
-    for (Route &chosen : routes)
-      chosen.gate /= total;
+    float allShares = 0;
+    if (launch.params.unnormalised && !launch.params.sigmoid)
+      for (const float logit : std::span(logits, experts))
+        allShares += std::exp(logit - logits[routes[0].expert]);
+    setGates(launch.params, logits, allShares, routes.data());
   }
 }
 
@@ -140,6 +224,11 @@ MOE_EXPORT_KERNEL(embed)
 MOE_EXPORT_KERNEL(pick)
 MOE_EXPORT_KERNEL(scale)
 MOE_EXPORT_KERNEL(add)
+MOE_EXPORT_KERNEL(slice)
+MOE_EXPORT_KERNEL(join)
+MOE_EXPORT_KERNEL(gate)
+MOE_EXPORT_KERNEL(bias)
+MOE_EXPORT_KERNEL(expertBias)
 MOE_EXPORT_KERNEL(rmsNorm)
 MOE_EXPORT_KERNEL(angles)
 MOE_EXPORT_KERNEL(rope)

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/SplitExperts.cpp"
 #include <hwy/foreach_target.h>
 
+#include "runtime/cpu/Activation-inl.h"
 #include "runtime/cpu/ExpertGroups.h"
 #include "runtime/cpu/Residuals-inl.h"
 
@@ -72,11 +73,6 @@ private:
   Range mine;
 };
 
-HWY_INLINE void sigmoids(const float *a, float *result) {
-  for (size_t i = 0; i < kChunkNeurons; i += kLanes)
-    store(sigmoid(load(a + i)), result + i);
-}
-
 /// Computes a and u from the base, chooses the critical rows, and writes h of neurons with none.
 CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gathered,
                        float *HWY_RESTRICT a, float *HWY_RESTRICT u, float *HWY_RESTRICT h) {
@@ -94,18 +90,21 @@ CriticalBits arbitrate(const Layer &layer, Chunk chunk, Chunk next, Lines gather
   dotPanel<kMaxBaseBits, 1>(layer.layout.bits, chunk.base(layer, UpRow), next.base(layer, GateRow),
                             {x}, dots, gathered);
   scalePanel(dots[0], x.trailer(), layer.twiceCentre, upScales, u);
+  addBiases(layer.layout, gateScales, a);
+  addBiases(layer.layout, upScales, u);
 
-  float gates[kChunkNeurons];
+  const Factors factors(layer.launch.activation(), a, u);
   float scores[NeuronRows][kChunkNeurons];
-  sigmoids(a, gates);
+  const float slope = layer.launch.activation().slope();
   const float gate = layer.routes[chunk.route].gate;
   const float energy = x.trailer().energy;
   const float levelsPerRms = levelsPerRmsOf(layer.layout.bits);
   for (size_t n = 0; n < kChunkNeurons; ++n) {
     const float reach = gate * downScales[n];
-    h[n] = neuronOutput(a[n], u[n], gates[n], reach);
+    h[n] = factors.output(n, reach);
     const NeuronScores score =
-        neuronScores(a[n], u[n], gates[n], reach, gateScales[n], upScales[n], energy, levelsPerRms);
+        neuronScores(factors.a[n], factors.u[n], factors.sigmoids[n], reach, gateScales[n],
+                     upScales[n], energy, levelsPerRms, slope);
     for (const NeuronRow row : {GateRow, UpRow, DownRow})
       scores[row][n] = score.rows[row];
   }
@@ -190,12 +189,10 @@ HWY_FLATTEN void refine(const Layer &layer, Chunk chunk, NeuronBits critical,
   }
   if (i < rows.size())
     correct(i, reader.dot<1>({rows.codes(i)}, x)[0]);
-  float gates[kChunkNeurons];
-  sigmoids(au[GateRow], gates);
+  const Factors factors(layer.launch.activation(), au[GateRow], au[UpRow]);
   for (; critical != 0; critical &= critical - 1) {
     const size_t n = std::countr_zero(critical);
-    h[n] = neuronOutput(au[GateRow][n], au[UpRow][n], gates[n],
-                        layer.routes[chunk.route].gate * scales[DownRow][n]);
+    h[n] = factors.output(n, layer.routes[chunk.route].gate * scales[DownRow][n]);
   }
 }
 

@@ -60,7 +60,7 @@ public:
       if (row == GateRow)
         std::copy_n(x, kChunkNeurons, a);
       else
-        activate(a, x, routes[route].gate,
+        activate(launch.activation(), a, x, routes[route].gate,
                  scales + shape.scaleIndex(routes[route].expert, DownRow) + first);
     });
     worker.barrier();
@@ -137,6 +137,7 @@ private:
                  group.size(), input, [&](size_t i, const std::int32_t *dots) HWY_ATTR {
                    float y[kChunkNeurons];
                    scalePanel(dots, input(i).trailer(), twiceCentre, rowScales, y);
+                   addBiases(shape, rowScales, y);
                    use(group[i], first, row, y);
                  });
       }

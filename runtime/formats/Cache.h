@@ -2,6 +2,8 @@
 //
 // Only an int8 cache has steps. It rounds each key and each value as Int8Trailer says, and keeps
 // the steps as floats [key, value][position].
+//
+// A latent cache has only keys, and their first dimensions serve as the values.
 #pragma once
 
 #include "runtime/formats/Portable.h"
@@ -15,16 +17,23 @@ inline constexpr size_t kKeyBlock = 16;
 inline constexpr float kHalfPeak = 65504;
 
 struct CacheLayout {
-  size_t kvHeads, headSize, context, valueStride;
-  bool hasSteps;
+  size_t kvHeads, headSize, context, valueSize, valueStride;
+  bool hasSteps, isLatent;
 
-  MOE_INLINE constexpr CacheLayout(size_t kvHeads, size_t headSize, size_t context, bool hasSteps)
+  /// `latent` is the size of a value within its key, or 0.
+  MOE_INLINE constexpr CacheLayout(size_t kvHeads, size_t headSize, size_t context, bool hasSteps,
+                                   size_t latent = 0)
       : kvHeads(kvHeads), headSize(headSize), context(roundUp(context, 4 * kKeyBlock)),
-        valueStride(roundUp(headSize, kKeyBlock)), hasSteps(hasSteps) {}
+        valueSize(latent > 0 ? latent : headSize),
+        valueStride(latent > 0 ? 0 : roundUp(headSize, kKeyBlock)), hasSteps(hasSteps),
+        isLatent(latent > 0) {}
+
+  /// What is stored for a position: a key and a value, or only a key.
+  MOE_INLINE constexpr size_t kinds() const { return isLatent ? 1 : 2; }
 
   /// A sequence of `sequences` gives the cache's size.
   MOE_INLINE constexpr size_t head(size_t sequence, size_t kvHead = 0) const {
-    return (sequence * kvHeads + kvHead) * steps(hasSteps ? 2 : 0);
+    return (sequence * kvHeads + kvHead) * steps(hasSteps ? kinds() : 0);
   }
   /// From the start of a head.
   MOE_INLINE constexpr size_t key(size_t position, size_t dimension = 0) const {

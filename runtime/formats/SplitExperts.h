@@ -36,17 +36,21 @@ struct CriticalBits {
 struct SplitLayout {
   size_t neurons, width; ///< Padded.
   int bits, residualBits;
+  bool biased;
 
-  MOE_INLINE constexpr SplitLayout(size_t neurons, size_t width, int bits = 0, int residualBits = 0)
+  MOE_INLINE constexpr SplitLayout(size_t neurons, size_t width, int bits = 0, int residualBits = 0,
+                                   bool biased = false)
       : neurons(roundUp(neurons, kChunkNeurons)), width(rotatedWidth(width)), bits(bits),
-        residualBits(residualBits) {}
+        residualBits(residualBits), biased(biased) {}
 
   MOE_INLINE constexpr size_t chunks() const { return neurons / kChunkNeurons; }
 
-  /// In floats. Scales are [expert][NeuronRow][neuron].
+  /// In floats. Scales are [expert][NeuronRow][neuron], and any biases follow their expert's.
   MOE_INLINE constexpr size_t scaleIndex(size_t expert, NeuronRow row = GateRow) const {
-    return (expert * NeuronRows + row) * neurons;
+    return (expert * (NeuronRows + (biased ? 2 : 0)) + row) * neurons;
   }
+  /// From the scale of a row of gate or up to its bias.
+  MOE_INLINE constexpr size_t biasDistance() const { return NeuronRows * neurons; }
   /// The base of gate and up is panels [expert][chunk][gate, up], over `width` inputs.
   MOE_INLINE constexpr size_t gateUpOffset(size_t expert, size_t chunk = 0,
                                            NeuronRow row = GateRow) const {
@@ -69,18 +73,37 @@ struct SplitLayout {
 inline constexpr int kMaxWideBits = 6;
 
 /// The few neurons of a layer that stay in floats: the expert of each as an int32, in rising order,
-/// then their rows [neuron][NeuronRow][width] as bfloat16, not rotated.
+/// then their rows [neuron][NeuronRow][width] as bfloat16, not rotated, then any biases as floats
+/// [neuron][gate, up].
 struct PinnedLayout {
   size_t count, width;
+  bool biased = false;
 
   MOE_INLINE constexpr size_t rowOffset(size_t neuron, NeuronRow row = GateRow) const {
     return roundUp(count * sizeof(std::int32_t), kLineBytes) +
            (neuron * NeuronRows + row) * width * sizeof(std::uint16_t);
   }
-  MOE_INLINE constexpr size_t bytes() const { return rowOffset(count); }
+  MOE_INLINE constexpr size_t biasOffset(size_t neuron, NeuronRow row = GateRow) const {
+    return roundUp(rowOffset(count), kLineBytes) + (2 * neuron + row) * sizeof(float);
+  }
+  MOE_INLINE constexpr size_t bytes() const {
+    return biased ? biasOffset(count) : rowOffset(count);
+  }
 };
 
-/// What a neuron passes to down: silu(a) * u, times `reach`, its expert's gate * its down scale.
+/// A neuron gives gate(a) * sigmoid(slope * gate(a)) * up(u). With no limit that is silu(a) * u,
+/// and with one it is the clamped form of gpt-oss.
+struct Activation {
+  float limit = 0;
+
+  MOE_INLINE bool clamps() const { return limit > 0; }
+  MOE_INLINE float slope() const { return clamps() ? 1.702F : 1; }
+  MOE_INLINE float gate(float a) const { return clamps() && a > limit ? limit : a; }
+  MOE_INLINE float up(float u) const { return clamps() ? (u < -limit ? -limit : gate(u)) + 1 : u; }
+};
+
+/// What a neuron passes to down. `a`, `u` and `sigmoid` are the three factors of Activation, and
+/// `reach` is its expert's gate * its down scale.
 MOE_INLINE float neuronOutput(float a, float u, float sigmoid, float reach) {
   return a * sigmoid * u * reach;
 }
@@ -95,13 +118,14 @@ struct NeuronScores {
 
 /// The squared output error that each row's residual would remove, up to a constant. Gate matters
 /// where u is large, and up where a is, so choosing rows one by one leaves a quarter less error
-/// than choosing whole neurons. `a` and `u` come from the base, `sigmoid` is that of `a`, `energy`
-/// is the input's sum of squares, and `levelsPerRms` is the base's.
+/// than choosing whole neurons. The factors come from the base, `energy` is the input's sum of
+/// squares, and `levelsPerRms` is the base's. A clamped row scores as if it were not, since the
+/// base may be wrong about that.
 MOE_INLINE NeuronScores neuronScores(float a, float u, float sigmoid, float reach, float gateScale,
-                                     float upScale, float energy, float levelsPerRms) {
+                                     float upScale, float energy, float levelsPerRms, float slope) {
   // Error feedback leaves about this much of the error of gate and up that an input can see.
   const float seen = 0.65F * levelsPerRms * levelsPerRms * energy;
-  const float byGate = u * sigmoid * (1 + a * (1 - sigmoid)) * gateScale * reach;
+  const float byGate = u * sigmoid * (1 + slope * a * (1 - sigmoid)) * gateScale * reach;
   const float byUp = a * sigmoid * upScale * reach;
   return {
       {seen * byGate * byGate, seen * byUp * byUp, downScore(neuronOutput(a, u, sigmoid, reach))}};

@@ -40,6 +40,9 @@ void checkStep(const PlanT &plan, const ProgramT &program, Lane lane, const Step
   if ((step.kernel == Kernel::Append || step.kernel == Kernel::Attention) &&
       (params.context != plan.context || params.sequences != plan.sequences))
     throw Error("{}'s cache is not of the plan's context and sequences", kernel);
+  if ((step.kernel == Kernel::Convolve || step.kernel == Kernel::DeltaRule) &&
+      params.sequences != plan.sequences)
+    throw Error("{}'s state is not of the plan's sequences", kernel);
 
   for (size_t i = 0; i < operands.size(); ++i) {
     if (step.operands[i] >= plan.buffers.size())

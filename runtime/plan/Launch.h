@@ -31,6 +31,9 @@ struct alignas(sizeof(BatchRow)) Batch {
 
 inline constexpr size_t kMaxOperands = 8;
 
+/// Of a kernel that can take a row as several heads, or as one.
+MOE_INLINE size_t headCount(const ParamsT &params) { return params.heads > 1 ? params.heads : 1; }
+
 struct Launch {
   Kernel kernel = Kernel::Copy;
   /// Lets a back end choose between float kernels, which the row count must never do.
@@ -45,12 +48,15 @@ struct Launch {
 
   MOE_INLINE SplitLayout split() const {
     return {params.neurons, params.width, static_cast<int>(params.bits),
-            static_cast<int>(params.residualBits)};
+            static_cast<int>(params.residualBits), params.limit > 0};
   }
 
   MOE_INLINE CacheLayout cache() const {
-    return {params.kvHeads, params.headSize, params.context, params.element == Element::I8};
+    return {params.kvHeads, params.headSize, params.context, params.element == Element::I8,
+            params.latent};
   }
+
+  MOE_INLINE Activation activation() const { return {params.limit}; }
 
   template <class T>
   MOE_INLINE T *operand(size_t index) const {

@@ -3,6 +3,8 @@
 
 #include "runtime/formats/Cache.h"
 #include "runtime/formats/SplitExperts.h"
+#include "runtime/plan/Gating.h"
+#include "runtime/plan/Recurrence.h"
 #include "runtime/system/Error.h"
 
 namespace moert {
@@ -16,8 +18,6 @@ constexpr size_t kMaxHeads = 1 << 10;
 constexpr size_t kMaxHeadSize = 1 << 10;
 constexpr size_t kMaxContext = 1 << 24;
 constexpr size_t kMaxSequences = 1 << 12;
-constexpr size_t kMaxExperts = 1 << 12;
-constexpr size_t kMaxTop = 64;
 
 /// Hands out a step's constants, each checked as it is used, and operands made from them.
 class Shapes {
@@ -40,12 +40,15 @@ public:
   size_t inputs() const { return within("a width", params.width, kMaxInputs); }
   size_t outputs() const { return within("outputs", params.outputs, kMaxOutputs); }
   size_t heads() const { return within("heads", params.heads, kMaxHeads); }
+  size_t anyHeads() const { return within("heads", headCount(params), kMaxHeads); }
+  size_t sequences() const { return within("sequences", params.sequences, kMaxSequences); }
   size_t kvHeads() const { return within("KV heads", params.kvHeads, kMaxHeads); }
   size_t headSize() const { return within("a head size", params.headSize, kMaxHeadSize); }
   size_t experts() const { return within("experts", params.experts, kMaxExperts); }
   size_t top() const { return within("experts a token", params.top, kMaxTop); }
   size_t neurons() const { return within("neurons", params.neurons, kMaxInputs); }
-  SplitLayout split() const { return {neurons(), inputs()}; }
+  bool biased() const { return params.limit > 0; }
+  SplitLayout split() const { return {neurons(), inputs(), 0, 0, biased()}; }
   int bits(int most) const { return static_cast<int>(within("bits", params.bits, most)); }
   SplitLayout base() const { return {neurons(), inputs(), bits(kMaxBaseBits)}; }
 
@@ -61,8 +64,9 @@ public:
   Operand out(size_t count, const char *name = "y") const {
     return floats(name, Access::Write, count);
   }
-  Operand rotated(Access access = Access::Read) const {
-    return row("q", access, rotatedRowBytes(inputs()));
+  Operand rotated() const { return row("q", Access::Read, rotatedRowBytes(inputs())); }
+  Operand rotatedHeads(Access access) const {
+    return row("q", access, anyHeads() * rotatedRowBytes(inputs()));
   }
   Operand routes(Access access = Access::Read, const char *name = "routes") const {
     return row(name, access, top() * sizeof(Route));
@@ -76,7 +80,10 @@ public:
     require(params.element != Element::I8, "needs weights of floats");
     return weight(name, count * elementBytes(params.element));
   }
-  Operand normWeight() const { return weight("weight", inputs() * sizeof(float)); }
+  static Operand floatWeight(const char *name, size_t count) {
+    return weight(name, count * sizeof(float));
+  }
+  Operand normWeight() const { return floatWeight("weight", inputs()); }
   Operand scales() const { return weight("scales", split().scaleIndex(experts()) * sizeof(float)); }
   Operand gateUp() const { return weight("gate_up", base().gateUpOffset(experts())); }
   Operand down() const { return weight("down", base().downOffset(experts())); }
@@ -100,11 +107,25 @@ public:
 
   Operand cache(Access access) const {
     require(params.element != Element::BF16, "needs a cache of F32, F16 or I8");
+    require(params.latent <= headSize(), "needs values that lie within the keys");
     const CacheLayout layout(kvHeads(), headSize(),
                              within("a context", params.context, kMaxContext),
-                             params.element == Element::I8);
-    const size_t elements = layout.head(within("sequences", params.sequences, kMaxSequences));
-    return {"cache", access, elements * elementBytes(params.element), {}};
+                             params.element == Element::I8, params.latent);
+    return {"cache", access, layout.head(sequences()) * elementBytes(params.element), {}};
+  }
+  Operand state(size_t count) const {
+    return {"state", Access::Update, sequences() * count * sizeof(float), {}};
+  }
+
+  void checkRouting() const {
+    require(top() <= experts(), "cannot choose more experts than there are");
+    if (params.groups <= 1)
+      return;
+    const size_t size = experts() / within("groups", params.groups, kMaxGroups);
+    require(size * params.groups == experts() && size > 1,
+            "needs equal groups of two experts or more");
+    require(top() <= size * within("chosen groups", params.topGroups, params.groups),
+            "cannot choose more experts than its chosen groups have");
   }
 
 private:
@@ -112,15 +133,26 @@ private:
   const ParamsT &params;
 };
 
+/// An operand that a step may lack comes last, so that the others keep their places.
+std::vector<Operand> withIf(bool present, const Operand &last, std::vector<Operand> operands) {
+  if (present)
+    operands.push_back(last);
+  return operands;
+}
+
 } // namespace
 
 std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
   const Shapes s(kernel, params);
   if (kernel == Kernel::Embed || kernel == Kernel::Angles || kernel == Kernel::Append ||
-      kernel == Kernel::Attention)
+      kernel == Kernel::Attention || kernel == Kernel::Convolve || kernel == Kernel::DeltaRule)
     s.require(params.rows == Rows::Tokens, "works on tokens, not outputs");
+  const size_t turned =
+      kernel == Kernel::Rope && params.rotary > 0 ? params.rotary : params.headSize;
   if (kernel == Kernel::Angles || kernel == Kernel::Rope)
-    s.require(params.headSize % 2 == 0, "needs an even head size");
+    s.require(turned % 2 == 0, "needs an even head size");
+  if (kernel == Kernel::Attention || kernel == Kernel::DeltaRule)
+    s.require(s.heads() % s.kvHeads() == 0, "needs a whole number of heads for each KV head");
 
   switch (kernel) {
   case Kernel::Copy:
@@ -138,43 +170,84 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
   case Kernel::Add:
     return {s.in(s.within("a width", params.width, kMaxOutputs), "a"), s.in(params.width, "b"),
             s.out(params.width)};
+  case Kernel::Slice:
+    s.require(params.first + s.outputs() <= s.inputs(), "reaches beyond its input");
+    return {s.in(s.anyHeads() * s.inputs()), s.out(s.anyHeads() * s.outputs())};
+  case Kernel::Join:
+    s.within("a width", params.outputs, kMaxInputs);
+    return {s.in(s.anyHeads() * s.inputs(), "a"), s.in(s.anyHeads() * s.outputs(), "b"),
+            s.out(s.anyHeads() * (s.inputs() + s.outputs()))};
+  case Kernel::Gate:
+    s.require(s.outputs() == 1 || s.outputs() == s.inputs(),
+              "needs one gate, or one for each element");
+    return {s.in(s.inputs()), s.in(s.outputs(), "g"), s.out(s.inputs())};
+  case Kernel::Bias:
+    return {s.in(s.inputs()), Shapes::floatWeight("bias", s.inputs()), s.out(s.inputs())};
+  case Kernel::ExpertBias:
+    return {s.in(s.inputs()), s.routes(), Shapes::floatWeight("bias", s.experts() * s.inputs()),
+            s.out(s.inputs())};
   case Kernel::RmsNorm:
-    return {s.in(s.inputs()), s.normWeight(), s.out(s.inputs())};
+    return {s.in(s.anyHeads() * s.inputs()), s.normWeight(), s.out(s.anyHeads() * s.inputs())};
   case Kernel::Angles:
+    s.require(params.stretch == 1 || params.rampStart != params.rampEnd,
+              "needs a ramp with two different ends");
     return {s.out(s.headSize())};
   case Kernel::Rope:
-    return {s.in(s.heads() * s.headSize()), s.in(s.headSize(), "angles"),
+    s.require(turned <= s.headSize(), "cannot turn more than a head");
+    return {s.in(s.heads() * s.headSize()), s.in(turned, "angles"),
             s.out(s.heads() * s.headSize())};
   case Kernel::Append:
+    if (params.latent > 0)
+      return {s.in(s.kvHeads() * s.headSize(), "k"), s.cache(Access::Update)};
     return {s.in(s.kvHeads() * s.headSize(), "k"), s.in(s.kvHeads() * s.headSize(), "v"),
             s.cache(Access::Update)};
   case Kernel::Attention:
-    s.require(s.heads() % s.kvHeads() == 0, "needs a whole number of heads for each KV head");
-    return {s.in(s.heads() * s.headSize(), "q"), s.cache(Access::ReadCache),
-            s.out(s.heads() * s.headSize())};
+    s.require(params.latent == 0 || params.window == 0, "has no window over a latent cache");
+    return withIf(params.sinks, Shapes::floatWeight("sinks", s.heads()),
+                  {s.in(s.heads() * s.headSize(), "q"), s.cache(Access::ReadCache),
+                   s.out(s.heads() * (params.latent > 0 ? params.latent : s.headSize()))});
+  case Kernel::Convolve: {
+    const size_t weights = s.inputs() * s.within("taps", params.taps, kMaxTaps);
+    return {s.in(s.inputs()), Shapes::floatWeight("weight", weights), s.out(s.inputs()),
+            s.state(weights)};
+  }
+  case Kernel::DeltaRule: {
+    const size_t values = s.heads() * s.within("a value size", params.outputs, kMaxHeadSize);
+    return {s.in(2 * s.kvHeads() * s.headSize() + values),
+            s.in(s.heads(), "b"),
+            s.in(s.heads(), "a"),
+            Shapes::floatWeight("log_decay", s.heads()),
+            Shapes::floatWeight("bias", s.heads()),
+            s.out(values),
+            s.state(values * s.headSize())};
+  }
   case Kernel::Linear:
-    return {s.in(s.inputs()), s.plain("matrix", s.outputs() * s.inputs()), s.out(s.outputs())};
+    return {s.in(s.anyHeads() * s.inputs()),
+            s.plain("matrix", s.anyHeads() * s.outputs() * s.inputs()),
+            s.out(s.anyHeads() * s.outputs())};
   case Kernel::Route:
-    s.require(s.top() <= s.experts(), "cannot choose more experts than there are");
-    return {s.in(s.experts(), "logits"), s.routes(Access::Write)};
+    s.checkRouting();
+    return withIf(params.sigmoid, Shapes::floatWeight("bias", s.experts()),
+                  {s.in(s.experts(), "logits"), s.routes(Access::Write)});
   case Kernel::Experts:
-    return {s.in(s.inputs()),
-            s.routes(),
-            s.plain("gate_up", s.experts() * 2 * s.neurons() * s.inputs()),
-            s.plain("down", s.experts() * s.inputs() * s.neurons()),
-            s.floats("workspace", Access::Workspace, s.top() * s.neurons()),
-            s.out(s.inputs())};
+    return withIf(s.biased(), Shapes::floatWeight("bias", s.experts() * 2 * s.neurons()),
+                  {s.in(s.inputs()), s.routes(),
+                   s.plain("gate_up", s.experts() * 2 * s.neurons() * s.inputs()),
+                   s.plain("down", s.experts() * s.inputs() * s.neurons()),
+                   s.floats("workspace", Access::Workspace, s.top() * s.neurons()),
+                   s.out(s.inputs())});
   case Kernel::Rotate:
-    return {s.in(s.inputs()), s.rotated(Access::Write)};
+    return {s.in(s.anyHeads() * s.inputs()), s.rotatedHeads(Access::Write)};
   case Kernel::NormRotate:
-    return {s.in(s.inputs()), s.normWeight(), s.rotated(Access::Write)};
+    return {s.in(s.anyHeads() * s.inputs()), s.normWeight(), s.rotatedHeads(Access::Write)};
   case Kernel::Unrotate:
     return {s.in(rotatedWidth(s.inputs())), s.out(s.inputs())};
   case Kernel::PackedLinear:
-    return {
-        s.rotated(),
-        Shapes::weight("matrix", PackedMatrix(s.outputs(), s.inputs(), s.bits(kMaxBits)).bytes()),
-        s.out(s.outputs())};
+    return {s.rotatedHeads(Access::Read),
+            Shapes::weight("matrix",
+                           s.anyHeads() *
+                               PackedMatrix(s.outputs(), s.inputs(), s.bits(kMaxBits)).bytes()),
+            s.out(s.anyHeads() * s.outputs())};
   case Kernel::RefineLogits:
     s.bits(kMaxBaseBits);
     return {s.rotated(), s.in(s.outputs()),
@@ -182,7 +255,7 @@ std::vector<Operand> signature(Kernel kernel, const ParamsT &params) {
             s.out(s.outputs())};
   case Kernel::PinnedGlu:
     return {s.in(s.inputs()), s.routes(),
-            Shapes::weight("pinned", PinnedLayout{s.neurons(), s.inputs()}.bytes()),
+            Shapes::weight("pinned", PinnedLayout{s.neurons(), s.inputs(), s.biased()}.bytes()),
             s.out(s.inputs())};
   case Kernel::SplitRoute:
     return {s.rotated(),

@@ -7,26 +7,53 @@
 // are row-major, of type `element`. Bases have `bits`, and the experts' residuals `residualBits`.
 // A result never overlaps another operand.
 //
+// With `heads` above 1, a row of a kernel marked * is that many rows of the given shape, side by
+// side. Each has a matrix of its own, and all share a norm's weight.
+//
 // Copy       x -> y                 `width` bytes a row, a multiple of 4; between host and GPU.
 // Embed      table[outputs][width] -> y[width]             scale * table[token]
 // Pick       x[width] (a row a token) -> y[width]          x[pick]; `rows` is Outputs.
 // Scale      x[width] -> y                                 scale * x
 // Add        a[width], b[width] -> y                       a + scale * b, rounded twice
-// RmsNorm    x[width], float weight[width] -> y            x / sqrt(mean(x^2) + epsilon) * weight
-// Angles     -> y[headSize]         Cosines, then sines, of position * theta^(-2i / headSize).
-// Rope       x[heads * headSize], angles -> y              Turns dimensions i and i + headSize / 2.
-// Append     k[kvHeads * headSize], v, cache (updated)     Cache.h; `element` is not BF16.
-// Attention  q[heads * headSize], cache -> y               Causal softmax(scale * q.k) v.
-// Linear     x[width], plain[outputs][width] -> y[outputs]
-// Route      logits[experts] -> Route[top]                 The largest first, the lower index on a
-//                                                          tie; gates are a softmax over these.
+// Slice*     x[width] -> y[outputs]                        The elements from `first` on.
+// Join*      a[width], b[outputs] -> y[width + outputs]
+// Gate       x[width], g[outputs] -> y[width]              x * silu(g), or x * sigmoid(g) if
+//                                                          `sigmoid`. `outputs` is `width` or 1.
+// Bias       x[width], float bias[width] -> y              x + bias
+// ExpertBias x[width], routes, float bias[experts][width] -> y     x + each route's gate * bias
+// RmsNorm*   x[width], float weight[width] -> y    x / sqrt(mean(x^2) + epsilon) * (weight + shift)
+// Angles     -> y[headSize]         Cosines, then sines, of position * theta^(-2i / headSize), all
+//                                   times `scale`. Positions.h has YaRN's change to the frequency.
+// Rope       x[heads * headSize], angles[R] -> y           R is `rotary`, or else `headSize`. Turns
+//            dimensions i and i + R / 2, or 2i and 2i + 1 if `interleaved`, and keeps those from R.
+// Append     k[kvHeads * headSize], v, cache (updated)     Cache.h; `element` is not BF16. With
+//            `latent` there is no v: a value is that many of its key's first dimensions.
+// Attention  q[heads * headSize], cache -> y               Causal softmax(scale * q.k) v, over the
+//            last `window` positions unless that is 0. With `sinks`, a last operand has a float for
+//            each head: one more score, whose value is zero.
+// Linear*    x[width], plain[outputs][width] -> y[outputs]
+// Route      logits[experts] -> Route[top]                 Chooses by score, the lower index on a
+//            tie, from the best `topGroups` of `groups` if there are several (Gating.h). A score is
+//            the logit, and a gate its softmax. With `sigmoid`, a gate is the logit's sigmoid, and
+//            a score adds to that a last operand, float bias[experts]. Gates are divided by their
+//            sum over the routes unless `unnormalised`, times `scale`, and the largest is first.
 // Experts    x[width], routes, plain[experts][gate, up][neurons][width],
 //            plain[experts][width][neurons], workspace[top * neurons] -> y[width]
+//            With `limit`, a last operand is float bias[experts][gate, up][neurons].
 //
-// Rotate        x[width] -> q
-// NormRotate    x[width], weight -> q                      RmsNorm and Rotate, bit for bit.
+// These two take a sequence's rows in order, and forget its state at position 0 (Recurrence.h).
+// Convolve   x[width], float weight[width][taps] -> y[width], state (updated)
+//            silu of each channel's last `taps` inputs, the oldest first, times its weights.
+// DeltaRule  x[q, k, v], b[heads], a[heads], float logDecay[heads], float bias[heads]
+//            -> y[heads * outputs], state (updated)        q and k are [kvHeads * headSize] and get
+//            a length of 1, and v is [heads * outputs]. For each head's matrix S:
+//            S *= exp(-exp(logDecay) * softplus(a + bias)); S += k (v - k.S) * sigmoid(b);
+//            y = scale * q.S
+//
+// Rotate*       x[width] -> q
+// NormRotate*   x[width], weight -> q                      RmsNorm and Rotate, bit for bit.
 // Unrotate      x[W] -> y[width]
-// PackedLinear  q, PackedMatrix of `bits` -> y[outputs]
+// PackedLinear* q, PackedMatrix of `bits` -> y[outputs]
 // RefineLogits  q, x[outputs], ResidualMatrix -> y         Adds the residual's product where
 //                                                          x >= max(x) - threshold.
 // PinnedGlu     x[width], routes, PinnedLayout of `neurons` -> y[width]
@@ -65,7 +92,7 @@ enum class Access : std::uint8_t {
   Read,      ///< An activation.
   Weight,    ///< Read, and never written by any step.
   ReadCache, ///< A KV cache.
-  Update,    ///< A KV cache, written in part.
+  Update,    ///< A KV cache or a recurrent state, written in part.
   Workspace, ///< Written, and meaningless afterwards.
   Write,     ///< A result.
 };

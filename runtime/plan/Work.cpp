@@ -1,8 +1,10 @@
 // The work of each kernel.
 #include "runtime/plan/Work.h"
 
+#include "runtime/plan/Launch.h"
 #include "runtime/plan/Signature.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace moert {
@@ -15,7 +17,8 @@ Work workOf(Kernel kernel, const ParamsT &params, const Load &load) {
       (std::string_view(operand.name) == "residual" ? residual : streamed) +=
           static_cast<double>(operand.bytes);
 
-  const double matrix = load.rows * params.outputs * params.width;
+  const double matrix =
+      load.rows * static_cast<double>(headCount(params)) * params.outputs * params.width;
   // One of gate, up and down, for the experts of all rows.
   const double projection = load.rows * params.top * params.neurons * params.width;
   // The share of the experts that some row is routed to, and that of their neurons which are
@@ -30,10 +33,21 @@ Work workOf(Kernel kernel, const ParamsT &params, const Load &load) {
   case Kernel::Embed:
     return {.streamedBytes = load.rows * params.width * element};
   case Kernel::Attention: {
-    const double head = 2 * load.depth * params.headSize;
-    return {.streamedBytes = head * params.kvHeads * element,
-            .floatMultiplyAdds = load.rows * head * params.heads};
+    const double depth =
+        params.window > 0 ? std::min(load.depth, load.rows * params.window) : load.depth;
+    const double seen = params.window > 0 ? std::min<double>(depth, params.window) : depth;
+    const double stored = params.latent > 0 ? params.headSize : 2.0 * params.headSize;
+    return {.streamedBytes = depth * stored * params.kvHeads * element,
+            .floatMultiplyAdds = load.rows * seen * (stored + params.latent) * params.heads};
   }
+  case Kernel::DeltaRule: {
+    const double state = static_cast<double>(params.heads) * params.headSize * params.outputs;
+    const double states = std::min<double>(load.rows, params.sequences);
+    return {.streamedBytes = 2 * states * state * sizeof(float),
+            .floatMultiplyAdds = 4 * load.rows * state};
+  }
+  case Kernel::ExpertBias:
+    return {.streamedBytes = streamed * active};
   case Kernel::Linear:
     return {.streamedBytes = streamed, .floatMultiplyAdds = matrix};
   case Kernel::PackedLinear:

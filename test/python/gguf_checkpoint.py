@@ -12,7 +12,12 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 Type = gguf.GGMLQuantizationType
 
-ARCHITECTURES = {"mixtral": "llama", "granitemoe": "granitemoe"}
+ARCHITECTURES = {
+    "mixtral": "llama",
+    "granitemoe": "granitemoe",
+    "qwen3_moe": "qwen3moe",
+    "olmoe": "olmoe",
+}
 
 
 def start_gguf(path: Path, config: PreTrainedConfig, tensors_a_part: int = 0) -> gguf.GGUFWriter:
@@ -36,7 +41,11 @@ def start_gguf(path: Path, config: PreTrainedConfig, tensors_a_part: int = 0) ->
         writer.add_embedding_scale(config.embedding_multiplier)
         writer.add_residual_scale(config.residual_multiplier)
         writer.add_logit_scale(config.logits_scaling)
-    else:
+    elif architecture == "qwen3moe":
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+        writer.add_key_length(config.head_dim)
+        writer.add_value_length(config.head_dim)
+    elif architecture == "llama":
         writer.add_key_length(config.head_dim)
         writer.add_value_length(config.head_dim)
         writer.add_rope_dimension_count(config.head_dim)
@@ -60,7 +69,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Tokenizer, size: int, pre:
 
 def tensors_of(model: PreTrainedModel) -> Iterator[tuple[str, NDArray[np.float32]]]:
     config = model.config
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    pairs_rotary_rows = config.model_type in ("mixtral", "granitemoe")
+    table = gguf.MODEL_ARCH.LLAMA if pairs_rotary_rows else gguf.MODEL_ARCH.QWEN3MOE
+    names = gguf.get_tensor_name_map(table, config.num_hidden_layers)
     heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
     for name, parameter in model.named_parameters():
         values = parameter.detach().float().numpy()
@@ -73,7 +84,7 @@ def tensors_of(model: PreTrainedModel) -> Iterator[tuple[str, NDArray[np.float32
         elif words[-2] in ("gate", "router"):
             yield f"blk.{words[2]}.ffn_gate_inp.weight", values
         else:
-            if words[-2] in heads:
+            if words[-2] in heads and pairs_rotary_rows:
                 halves = values.reshape(heads[words[-2]], 2, -1, values.shape[1])
                 values = halves.swapaxes(1, 2).reshape(values.shape)
             yield names.get_name(name, try_suffixes=[".weight"]), values

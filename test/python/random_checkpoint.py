@@ -10,6 +10,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
+from family_shapes import FAMILIES
+
 END_MARKER = "<|end_of_text|>"
 TRAINED_TOKENS = 1000
 
@@ -67,6 +69,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         "max_position_embeddings": 2048,
     },
 }
+SHAPES |= FAMILIES
 EVERY_SHAPE = {"bos_token_id": 0, "eos_token_id": 0}
 
 # Standard deviations at which a fault anywhere in the model shows in its KL.
@@ -94,6 +97,8 @@ def train_tokenizer() -> Tokenizer:
 
 
 def random_tensor(name: str, shape: torch.Size, config: PreTrainedConfig) -> torch.Tensor:
+    if name.endswith("bias") and "dt_bias" not in name:
+        return torch.randn(shape) * (1.5 if "gate_up" in name else 0.2)
     if len(shape) == 1:
         # Without the signs, a tied head would only ever predict its own input.
         return (torch.rand(shape) + 0.5) * torch.randn(shape).sign()
@@ -112,6 +117,9 @@ def random_tensor(name: str, shape: torch.Size, config: PreTrainedConfig) -> tor
         gain = embedding / getattr(config, "residual_multiplier", 1)
     else:
         gain = 1.0
+    if config.model_type == "gpt_oss" and "experts" in name:
+        # Large enough to reach the clamp.
+        gain *= 4 if "gate_up" in name else 0.1
     return torch.randn(shape) * (gain / math.sqrt(shape[-1]))
 
 
@@ -131,6 +139,9 @@ def save_random_checkpoint(
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             parameter.copy_(random_tensor(name, parameter.shape, config))
+        for name, buffer in model.named_buffers():
+            if name.endswith("bias"):
+                buffer.copy_(random_tensor(name, buffer.shape, config))
     model.save_pretrained(folder)
     train_tokenizer().save(str(folder / "tokenizer.json"))
     return folder

@@ -93,11 +93,6 @@ def test_mixtral_stays_close_at_balanced(mixtral, original, compile_model):
     assert EXACT_KL < divergence(original, compile_model(mixtral)) < 0.1
 
 
-def test_mixtral_with_a_sliding_window_is_refused(checkpoint):
-    edit_config(checkpoint, sliding_window=16)
-    assert "sliding_window is 16" in error_of("moec", "compile", checkpoint, "--emit", "moe")
-
-
 @pytest.mark.parametrize("transposed", [False, True])
 def test_fused_experts_give_the_same_weights(
     mixtral, checkpoint, original, compile_model, transposed
@@ -248,7 +243,7 @@ def test_an_early_gguf_with_a_tensor_for_each_expert(mixtral, model, compile_mod
     [
         (lambda writer: writer.add_tokenizer_pre("abacus"), 'pre is "abacus", which is unknown'),
         (lambda writer: writer.add_token_merges(["no such"]), "its tokenizer: "),
-        (lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN), '"yarn"'),
+        (lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR), '"linear"'),
         (lambda writer: writer.add_rope_dimension_count(24), "rotary_dim is 24"),
         (lambda writer: writer.add_block_count(3), "has no tensor blk.2.attn_norm.weight"),
         (lambda writer: writer.add_expert_count(12), "blk.0.ffn_gate_inp.weight is f32 [11, 160]"),

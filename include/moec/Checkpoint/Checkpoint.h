@@ -25,7 +25,7 @@ struct Excerpt {
 /// - `experts.gate_up_proj`, or Granite's `input_linear.weight`: [experts][gate,
 /// up][neurons][width]
 /// - `experts.down_proj`, or Granite's `output_linear.weight`: [experts][width][neurons]
-/// - latent attention's `kv_b_proj.weight`: [heads][key, value rows][rank], as one matrix
+/// - `kv_b_proj.keys`: [heads][rank][key size], and `kv_b_proj.values`: [heads][value size][rank]
 class Checkpoint {
 public:
   /// `model` is a folder of safetensors, or any part of a GGUF. Reads the config and every header;

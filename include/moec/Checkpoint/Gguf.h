@@ -15,13 +15,15 @@ struct Renaming {
 
 /// The tables add to those that all architectures share, and come before them.
 struct GgufArchitecture {
-  /// As `general.architecture` has it, and as config.json would.
+  /// As `general.architecture` has it, and as config.json would. No `name` means no GGUF.
   std::string_view name, modelType;
   /// Without the architecture's name in front.
   std::span<const Renaming> keys{};
   std::span<const Renaming> tensors{};
   /// Whether the converter has put the two rows of q and k that rotate together side by side.
   bool pairsRotaryRows = false;
+  /// A key of the config that is true, since llama.cpp computes so without being told.
+  std::string_view impliedFlag{};
 };
 
 using GgufArchitectures = std::span<const GgufArchitecture *const>;

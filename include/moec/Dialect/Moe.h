@@ -22,7 +22,8 @@ class Description;
 
 namespace moec::moe {
 
-/// An operand of a kernel, with the value or the weight that it is; a workspace is neither.
+/// An operand of a kernel, with the value or the weight that it is; a workspace or a recurrent
+/// state is neither.
 struct Binding : moert::Operand {
   mlir::Value value;
   WeightOp weight;

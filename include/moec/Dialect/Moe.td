@@ -30,6 +30,7 @@ def Rotated : RowType<"Rotated", "rotated", "a rotated int8 row for each token o
 
 // These take their sizes from the op that makes them, so that one edit changes a layer's top-k.
 def Cache : MoeType<"Cache", "cache", "the keys and values of all positions so far">;
+def LatentCache : MoeType<"LatentCache", "latent_cache", "keys that hold their values">;
 def Routes : MoeType<"Routes", "routes", "each row's experts and their gates">;
 def Products : MoeType<"Products", "products", "the base's gate and up of each active neuron">;
 def Critical : MoeType<"Critical", "critical", "a bit for each active neuron">;
@@ -41,21 +42,27 @@ def CriticalProducts : MoeType<"CriticalProducts", "critical_products",
 
 // Structure
 
+class NumberOr<string value> : DefaultValuedOptionalAttr<NumberAttr, value>;
+class CountOr<string value>
+    : DefaultValuedOptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, value>;
+
 class MoeOp<string mnemonic, list<Trait> traits = []> : Op<MoeDialect, mnemonic, traits>;
 
 def WeightOp : MoeOp<"weight", [Symbol]> {
   let summary = "Checkpoint tensors in one form; it holds no data";
   let description = [{
     Without `from`, the symbol is the tensor's name. The forms of experts come from two tensors,
-    gate_up and down, and their shape is [experts, neurons, width].
+    gate_up and down, and their shape is [experts, neurons, width]. With the `limit` of a clamped
+    activation, a third tensor has the biases of gate and up.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, FormAttr:$form, ElementAttr:$element,
                        DenseI64ArrayAttr:$shape, OptionalAttr<CountAttr>:$pinned,
                        OptionalAttr<CountAttr>:$bits,
-                       OptionalAttr<StrArrayAttr>:$from);
+                       OptionalAttr<StrArrayAttr>:$from, NumberOr<"0.0F">:$limit);
   let assemblyFormat = [{
     $sym_name custom<Keyword>($form) custom<Keyword>($element) $shape
-    (`pinned` $pinned^)? (`bits` $bits^)? (`from` $from^)? attr-dict
+    (`pinned` $pinned^)? (`bits` $bits^)? (`from` $from^)?
+    (`limit` custom<Number>($limit)^)? attr-dict
   }];
   let extraClassDeclaration = [{
     std::vector<std::string> tensors();
@@ -75,8 +82,7 @@ def ModelOp : MoeOp<"model", [IsolatedFromAbove, SingleBlock, NoRegionArguments,
   }];
   let arguments = (ins CountAttr:$vocabulary, CountAttr:$positions, DenseI32ArrayAttr:$end_tokens,
                        OptionalAttr<PhaseAttr>:$phase,
-                       DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$theta,
-                       DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$alpha);
+                       NumberOr<"1.0F">:$theta, NumberOr<"1.0F">:$alpha);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `vocabulary` $vocabulary `positions` $positions `end_tokens` $end_tokens
@@ -155,27 +161,79 @@ def ScaleOp : KernelOp<"scale", "Scale", "scale * x", [SameXY]> {
 }
 
 def AddOp : KernelOp<"add", "Add", "a + scale * b", [AllTypesMatch<["a", "b", "y"]>]> {
-  let arguments = (ins Floats:$a, Floats:$b, DefaultValuedOptionalAttr<NumberAttr, "1.0F">:$scale);
+  let arguments = (ins Floats:$a, Floats:$b, NumberOr<"1.0F">:$scale);
   let results = (outs Floats:$y);
   let assemblyFormat = "$a `,` $b (`scale` custom<Number>($scale)^)? attr-dict `:` type($a)";
 }
 
-def RmsNormOp : KernelOp<"rms_norm", "RmsNorm", "Root-mean-square normalisation", [SameXY]> {
-  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon);
+def SliceOp : KernelOp<"slice", "Slice", "Some elements of each head"> {
+  let arguments = (ins Floats:$x, CountOr<"0">:$first, CountOr<"1">:$heads);
   let results = (outs Floats:$y);
-  let assemblyFormat = "$x `,` $weight `epsilon` custom<Number>($epsilon) attr-dict `:` type($x)";
+  let assemblyFormat = [{
+    $x (`from` $first^)? (`heads` $heads^)? attr-dict `:` type($x) `->` type($y)
+  }];
+}
+
+def JoinOp : KernelOp<"join", "Join", "Each head of a, followed by that of b"> {
+  let arguments = (ins Floats:$a, Floats:$b, CountOr<"1">:$heads);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $a `,` $b (`heads` $heads^)? attr-dict `:` type($a) `,` type($b) `->` type($y)
+  }];
+}
+
+def GateOp : KernelOp<"gate", "Gate", "x * silu(g), or x * sigmoid(g)", [SameXY]> {
+  let arguments = (ins Floats:$x, Floats:$g, UnitAttr:$sigmoid);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $g (`sigmoid` $sigmoid^)? attr-dict `:` type($x) `,` type($g)";
+}
+
+def BiasOp : KernelOp<"bias", "Bias", "x + bias", [SameXY]> {
+  let arguments = (ins Floats:$x, Weight:$bias);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $bias attr-dict `:` type($x)";
+}
+
+def ExpertBiasOp : KernelOp<"expert_bias", "ExpertBias", "x + the gated sum of experts' biases",
+                            [SameXY]> {
+  let arguments = (ins Floats:$x, Routes:$routes, Weight:$bias);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $routes `,` $bias attr-dict `:` type($x)";
+}
+
+def RmsNormOp : KernelOp<"rms_norm", "RmsNorm", "Root-mean-square normalisation", [SameXY]> {
+  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon, NumberOr<"0.0F">:$shift,
+                       CountOr<"1">:$heads);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $x `,` $weight `epsilon` custom<Number>($epsilon) (`shift` custom<Number>($shift)^)?
+    (`heads` $heads^)? attr-dict `:` type($x)
+  }];
 }
 
 def AnglesOp : KernelOp<"angles", "Angles", "Cosines and sines of each position, for one head"> {
-  let arguments = (ins NumberAttr:$theta);
+  let description = [{
+    With YaRN, pairs before `ramp_start` keep their frequency, and those after `ramp_end` are
+    `stretch` times slower.
+  }];
+  let arguments = (ins NumberAttr:$theta, NumberOr<"1.0F">:$stretch, NumberOr<"0.0F">:$ramp_start,
+                       NumberOr<"0.0F">:$ramp_end, NumberOr<"1.0F">:$scale);
   let results = (outs Floats:$y);
-  let assemblyFormat = "`theta` custom<Number>($theta) attr-dict `:` type($y)";
+  let assemblyFormat = [{
+    `theta` custom<Number>($theta) (`stretch` custom<Number>($stretch)^)?
+    (`from` custom<Number>($ramp_start)^)? (`to` custom<Number>($ramp_end)^)?
+    (`scale` custom<Number>($scale)^)? attr-dict `:` type($y)
+  }];
 }
 
 def RopeOp : KernelOp<"rope", "Rope", "Turns each head by its position's angles", [SameXY]> {
-  let arguments = (ins Floats:$x, Floats:$angles);
+  let description = [{ A head is as wide as the angles, unless `head_size` says more. }];
+  let arguments = (ins Floats:$x, Floats:$angles, CountOr<"0">:$head_size, UnitAttr:$interleaved);
   let results = (outs Floats:$y);
-  let assemblyFormat = "$x `,` $angles attr-dict `:` type($x) `,` type($angles)";
+  let assemblyFormat = [{
+    $x `,` $angles (`head_size` $head_size^)? (`interleaved` $interleaved^)?
+    attr-dict `:` type($x) `,` type($angles)
+  }];
 }
 
 def AppendOp : KernelOp<"append", "Append", "Adds the batch to a KV cache of this op's own",
@@ -189,40 +247,93 @@ def AppendOp : KernelOp<"append", "Append", "Adds the batch to a KV cache of thi
 
 def AttentionOp : KernelOp<"attention", "Attention", "Causal attention over a KV cache",
                            [AllTypesMatch<["q", "y"]>]> {
-  let arguments = (ins Floats:$q, Cache:$cache, NumberAttr:$scale);
+  let arguments = (ins Floats:$q, Cache:$cache, NumberAttr:$scale, OptionalAttr<Weight>:$sinks,
+                       CountOr<"0">:$window);
   let results = (outs Floats:$y);
-  let assemblyFormat = "$q `,` $cache `scale` custom<Number>($scale) attr-dict `:` type($q)";
+  let assemblyFormat = [{
+    $q `,` $cache `scale` custom<Number>($scale) (`sinks` $sinks^)? (`window` $window^)?
+    attr-dict `:` type($q)
+  }];
+}
+
+def AppendLatentOp : KernelOp<"append_latent", "Append",
+                              "Adds one key for all heads, whose first elements are the value"> {
+  let arguments = (ins Floats:$k, CountAttr:$latent, ElementAttr:$element);
+  let results = (outs LatentCache:$cache);
+  let assemblyFormat = "$k `latent` $latent `as` custom<Keyword>($element) attr-dict `:` type($k)";
+}
+
+def LatentAttentionOp : KernelOp<"latent_attention", "Attention",
+                                 "Causal attention over a latent cache"> {
+  let arguments = (ins Floats:$q, LatentCache:$cache, NumberAttr:$scale);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $q `,` $cache `scale` custom<Number>($scale) attr-dict `:` type($q) `->` type($y)
+  }];
+}
+
+def ConvolveOp : KernelOp<"convolve", "Convolve",
+                          "silu of a short causal convolution, with a state of its own", [SameXY]> {
+  let arguments = (ins Floats:$x, Weight:$weight);
+  let results = (outs Floats:$y);
+  let assemblyFormat = "$x `,` $weight attr-dict `:` type($x)";
+}
+
+def DeltaRuleOp : KernelOp<"delta_rule", "DeltaRule",
+                           "The gated delta rule, with a state of its own",
+                           [AllTypesMatch<["b", "a"]>]> {
+  let arguments = (ins Floats:$x, Floats:$b, Floats:$a, Weight:$log_decay, Weight:$bias,
+                       CountAttr:$key_heads, NumberAttr:$epsilon);
+  let results = (outs Floats:$y);
+  let assemblyFormat = [{
+    $x `,` $b `,` $a `,` $log_decay `,` $bias `key_heads` $key_heads
+    `epsilon` custom<Number>($epsilon) attr-dict `:` type($x) `,` type($b) `->` type($y)
+  }];
 }
 
 def LinearOp : KernelOp<"linear", "Linear", "The product with a plain matrix"> {
+  let description = [{ A weight of [heads, outputs, width] has a matrix for each head of x. }];
   let arguments = (ins Floats:$x, Weight:$matrix);
   let results = (outs Floats:$y);
   let assemblyFormat = "$x `,` $matrix attr-dict `:` type($x) `->` type($y)";
 }
 
-def RouteOp : KernelOp<"route", "Route", "The top experts, gated by a softmax over their logits"> {
-  let arguments = (ins Floats:$logits, CountAttr:$top);
+def RouteOp : KernelOp<"route", "Route", "The top experts, and their gates"> {
+  let description = [{
+    Gates are a softmax, or else sigmoids, which a bias is added to for the choice alone.
+  }];
+  let arguments = (ins Floats:$logits, CountAttr:$top, OptionalAttr<Weight>:$bias,
+                       CountOr<"1">:$groups, CountOr<"1">:$top_groups, UnitAttr:$unnormalised,
+                       NumberOr<"1.0F">:$scale);
   let results = (outs Routes:$routes);
-  let assemblyFormat = "$logits `top` $top attr-dict `:` type($logits)";
+  let assemblyFormat = [{
+    $logits `top` $top (`sigmoid` $bias^)? (`groups` $groups^)? (`top_groups` $top_groups^)?
+    (`unnormalised` $unnormalised^)? (`scale` custom<Number>($scale)^)? attr-dict `:` type($logits)
+  }];
 }
 
 def ExpertsOp : KernelOp<"experts", "Experts", "The gated sum of plain GLU experts", [SameXY]> {
-  let arguments = (ins Floats:$x, Routes:$routes, Weight:$gate_up, Weight:$down);
+  let arguments = (ins Floats:$x, Routes:$routes, Weight:$gate_up, Weight:$down,
+                       OptionalAttr<Weight>:$bias, NumberOr<"0.0F">:$limit);
   let results = (outs Floats:$y);
-  let assemblyFormat = "$x `,` $routes `,` $gate_up `,` $down attr-dict `:` type($x)";
+  let assemblyFormat = [{
+    $x `,` $routes `,` $gate_up `,` $down (`bias` $bias^)? (`limit` custom<Number>($limit)^)?
+    attr-dict `:` type($x)
+  }];
 }
 
-def RotateOp : KernelOp<"rotate", "Rotate", "Rotates each row and rounds it to int8"> {
-  let arguments = (ins Floats:$x);
+def RotateOp : KernelOp<"rotate", "Rotate", "Rotates each row or head, and rounds it to int8"> {
+  let arguments = (ins Floats:$x, CountOr<"1">:$heads);
   let results = (outs Rotated:$q);
-  let assemblyFormat = "$x attr-dict `:` type($x) `->` type($q)";
+  let assemblyFormat = "$x (`heads` $heads^)? attr-dict `:` type($x) `->` type($q)";
 }
 
 def NormRotateOp : KernelOp<"norm_rotate", "NormRotate", "rms_norm and rotate, fused"> {
-  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon);
+  let arguments = (ins Floats:$x, Weight:$weight, NumberAttr:$epsilon, NumberOr<"0.0F">:$shift);
   let results = (outs Rotated:$q);
   let assemblyFormat = [{
-    $x `,` $weight `epsilon` custom<Number>($epsilon) attr-dict `:` type($x) `->` type($q)
+    $x `,` $weight `epsilon` custom<Number>($epsilon) (`shift` custom<Number>($shift)^)?
+    attr-dict `:` type($x) `->` type($q)
   }];
 }
 

@@ -16,7 +16,7 @@ enum class Form : std::uint8_t {
   Packed,       ///< A PackedMatrix.
   Base,         ///< A PackedMatrix that has a Residual.
   Residual,     ///< The ResidualMatrix of the Base from the same tensor.
-  ExpertScales, ///< This and the rest come from two tensors, gate_up and down.
+  ExpertScales, ///< This and the rest come from the tensors gate_up, down and any bias.
   ExpertGateUp,
   ExpertDown,
   ExpertResidual,

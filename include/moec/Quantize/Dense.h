@@ -11,7 +11,8 @@ struct RoundedMatrix {
   moert::Pages packed, residual;
 };
 
-/// `matrix` is [outputs][width], and `feedback` is for its rotated rows.
+/// `matrix` is [outputs][width], or without a residual one of those for each head, and
+/// `feedback` is for its rotated rows.
 RoundedMatrix roundMatrix(const Tensor &matrix, unsigned bits, bool hasResidual,
                           const Feedback &feedback);
 

@@ -16,8 +16,10 @@ struct ObservedExperts {
   MatrixView x;
   /// [tokens][top].
   std::span<const moert::Route> routes;
-  /// silu(a) * u, as [tokens * top][neurons].
+  /// The activations, as [tokens * top][neurons].
   MatrixView h;
+  /// [experts][gate, up][neurons], or null.
+  const float *biases = nullptr;
 
   size_t width() const { return x.cols(); }
   /// [width][neurons].

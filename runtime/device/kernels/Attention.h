@@ -6,6 +6,7 @@
 
 #include "runtime/device/kernels/Int8.h"
 #include "runtime/device/kernels/Tasks.h"
+#include "runtime/plan/Positions.h"
 
 namespace moert::MOE_GPU {
 
@@ -18,7 +19,7 @@ struct Int8AppendKernel : TaskKernel {
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &) {
     const CacheLayout layout = launch.cache();
     const unsigned kvHead = (part * kWarps + warpIndex()) / 2, isValue = warpIndex() % 2;
-    if (kvHead >= layout.kvHeads)
+    if (kvHead >= layout.kvHeads || isValue >= layout.kinds())
       return;
     const float *x = rowOf<float>(launch, isValue, row * layout.kvHeads + kvHead, layout.headSize);
     float peak = 0;
@@ -27,7 +28,8 @@ struct Int8AppendKernel : TaskKernel {
     const Int8Rounding rounding(warpMax(peak));
 
     const BatchRow token = launch.batch->rows()[row];
-    std::int8_t *head = launch.operand<std::int8_t>(2) + layout.head(token.sequence, kvHead);
+    std::int8_t *head =
+        launch.operand<std::int8_t>(layout.kinds()) + layout.head(token.sequence, kvHead);
     for (unsigned i = member(); i < layout.headSize; i += kWarpThreads)
       head[isValue ? layout.value(token.position, i) : layout.key(token.position, i)] =
           static_cast<std::int8_t>(rounding.round(x[i]));
@@ -53,22 +55,24 @@ struct AttentionKernel : TaskKernel {
   };
 
   static MOE_INLINE size_t parts(const ParamsT &params) {
-    return params.heads * divideUp(params.headSize, kPartDimensions);
+    return params.heads *
+           divideUp(params.latent > 0 ? params.latent : params.headSize, kPartDimensions);
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned part, Shared &shared) {
     const ParamsT &params = launch.params;
     const unsigned head = part % params.heads, first = part / params.heads * kPartDimensions;
-    const unsigned dimensions = least(params.headSize - first, kPartDimensions);
     const CacheLayout layout = launch.cache();
+    const unsigned dimensions = least(layout.valueSize - first, kPartDimensions);
     const BatchRow token = launch.batch->rows()[row];
+    const unsigned start = windowStart(params, token.position), firstTile = start / kTilePositions;
     const T *cache =
         launch.operand<T>(1) + layout.head(token.sequence, head / (params.heads / params.kvHeads));
     const float *q = rowOf<float>(launch, 0, row * params.heads + head, params.headSize);
 
     float *shares = shared.shares[warpIndex()];
     float peak = -INFINITY, total = 0, sums[kGroups][kQuad] = {};
-    for (unsigned tile = warpIndex() * kTilePositions; tile <= token.position;
+    for (unsigned tile = (firstTile + warpIndex()) * kTilePositions; tile <= token.position;
          tile += kTileWarps * kTilePositions) {
       // Later positions hold anything, NaN included.
       const auto step = [&](size_t which) {
@@ -79,12 +83,13 @@ struct AttentionKernel : TaskKernel {
           return 1.0F;
       };
       const float product = params.scale * step(0) * keyProduct(layout, cache, q, tile);
-      const float score = tile + placeInTile() <= token.position ? product : -INFINITY;
+      const unsigned own = tile + placeInTile();
+      const float score = own >= start && own <= token.position ? product : -INFINITY;
       const float newPeak = fmaxf(peak, warpMax(score));
       const float decay = expf(peak - newPeak), share = expf(score - newPeak);
       peak = newPeak;
       total = multiplyAdd(total, decay, share);
-      shares[placeInTile()] = share * step(1);
+      shares[placeInTile()] = share * step(layout.kinds() - 1);
       syncWarp();
 
       MOE_UNROLL(kGroups)
@@ -94,6 +99,10 @@ struct AttentionKernel : TaskKernel {
           continue;
         for (float &sum : sums[group])
           sum *= decay;
+        if (layout.isLatent) {
+          addLatents(layout, cache, shares, tile, token.position, first + dimension, sums[group]);
+          continue;
+        }
         MOE_UNROLL(kTilePositions / kSlices)
         for (unsigned turn = 0; turn < kTilePositions / kSlices; ++turn) {
           const unsigned place = turn * kSlices + slice();
@@ -106,7 +115,7 @@ struct AttentionKernel : TaskKernel {
       syncWarp();
     }
 
-    const unsigned busyWarps = least(token.position / kTilePositions + 1, kTileWarps);
+    const unsigned busyWarps = least(token.position / kTilePositions - firstTile + 1, kTileWarps);
     if (warpIndex() < busyWarps) {
       total = warpSum(total);
       if (member() == 0) {
@@ -120,8 +129,9 @@ struct AttentionKernel : TaskKernel {
     }
     syncBlock();
     if (threadIndex() < dimensions)
-      rowOf<float>(launch, 2, row * params.heads + head, params.headSize)[first + threadIndex()] =
-          merge(shared, busyWarps, threadIndex());
+      rowOf<float>(launch, 2, row * params.heads + head, layout.valueSize)[first + threadIndex()] =
+          merge(shared, busyWarps, threadIndex(),
+                params.sinks ? launch.operand<float>(3)[head] : -INFINITY);
   }
 
 private:
@@ -141,10 +151,26 @@ private:
     return sumSlices(sums);
   }
 
-  static MOE_DEVICE float merge(const Shared &shared, unsigned warps, unsigned dimension) {
-    float peak = -INFINITY, total = 0, sum = 0;
+  /// A latent cache's values lie as keys do, so a quad is four positions of one dimension.
+  static MOE_DEVICE void addLatents(const CacheLayout &layout, const T *cache, const float *shares,
+                                    unsigned tile, unsigned last, unsigned dimension,
+                                    float (&sums)[kQuad]) {
+    for (unsigned place = slice() * kQuad; place < kTilePositions; place += kSlices * kQuad)
+      for (unsigned i = 0; i < kQuad; ++i) {
+        const Quad<float> values =
+            loadQuad(cache + layout.key(tile + place, least(dimension + i, layout.valueSize - 1)));
+        for (unsigned j = 0; j < kQuad; ++j)
+          if (tile + place + j <= last)
+            sums[i] = multiplyAdd(shares[place + j], values.at[j], sums[i]);
+      }
+  }
+
+  static MOE_DEVICE float merge(const Shared &shared, unsigned warps, unsigned dimension,
+                                float sink) {
+    float peak = sink, sum = 0;
     for (unsigned warp = 0; warp < warps; ++warp)
       peak = fmaxf(peak, shared.peaks[warp]);
+    float total = expf(sink - peak);
     for (unsigned warp = 0; warp < warps; ++warp) {
       const float decay = expf(shared.peaks[warp] - peak);
       total = multiplyAdd(decay, shared.totals[warp], total);

@@ -3,6 +3,7 @@
 
 #include "runtime/device/kernels/Floats.h"
 #include "runtime/device/kernels/Tasks.h"
+#include "runtime/plan/Positions.h"
 
 namespace moert::MOE_GPU {
 
@@ -66,6 +67,57 @@ struct AddOp : OverWidth {
   }
 };
 
+struct SliceOp {
+  static MOE_INLINE size_t width(const ParamsT &params) {
+    return headCount(params) * params.outputs;
+  }
+
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
+    const ParamsT &params = launch.params;
+    const size_t head = row * headCount(params) + i / params.outputs;
+    rowOf<float>(launch, 1, row, width(params))[i] =
+        rowOf<float>(launch, 0, head, params.width)[params.first + i % params.outputs];
+  }
+};
+
+struct JoinOp {
+  static MOE_INLINE size_t width(const ParamsT &params) {
+    return headCount(params) * (params.width + params.outputs);
+  }
+
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
+    const unsigned left = launch.params.width, right = launch.params.outputs,
+                   at = i % (left + right);
+    const size_t head = row * headCount(launch.params) + i / (left + right);
+    rowOf<float>(launch, 2, head, left + right)[at] =
+        at < left ? rowOf<float>(launch, 0, head, left)[at]
+                  : rowOf<float>(launch, 1, head, right)[at - left];
+  }
+};
+
+struct GateOp : OverWidth {
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
+    const float g = rowOf<float>(launch, 1, row, launch.params.outputs)[i % launch.params.outputs];
+    at(launch, 2, row, i) = at(launch, 0, row, i) * (sigmoid(g) * (launch.params.sigmoid ? 1 : g));
+  }
+};
+
+struct BiasOp : OverWidth {
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
+    at(launch, 2, row, i) = at(launch, 0, row, i) + at(launch, 1, 0, i);
+  }
+};
+
+struct ExpertBiasOp : OverWidth {
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned i) {
+    const Route *routes = rowOf<Route>(launch, 1, row, launch.params.top);
+    float sum = at(launch, 0, row, i);
+    for (unsigned route = 0; route < launch.params.top; ++route)
+      sum = multiplyAdd(routes[route].gate, at(launch, 2, routes[route].expert, i), sum);
+    at(launch, 3, row, i) = sum;
+  }
+};
+
 struct AnglesOp {
   static MOE_INLINE size_t width(const ParamsT &params) { return params.headSize / 2; }
 
@@ -76,26 +128,34 @@ struct AnglesOp {
     const float exponent = static_cast<float>(2 * i) / static_cast<float>(size);
     const float frequency =
         1 / static_cast<float>(pow(double{launch.params.theta}, double{exponent}));
-    const float angle = static_cast<float>(launch.batch->rows()[row].position) * frequency;
+    const float angle = static_cast<float>(launch.batch->rows()[row].position) *
+                        stretched(launch.params, i, frequency);
     float *y = rowOf<float>(launch, 0, row, size);
-    y[i] = cosf(angle);
-    y[size / 2 + i] = sinf(angle);
+    y[i] = cosf(angle) * launch.params.scale;
+    y[size / 2 + i] = sinf(angle) * launch.params.scale;
   }
 };
 
 struct RopeOp {
   static MOE_INLINE size_t width(const ParamsT &params) {
-    return params.heads * params.headSize / 2;
+    return size_t{params.heads} * params.headSize;
   }
-  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned pair) {
-    const unsigned size = launch.params.headSize, half = size / 2, i = pair % half;
-    const size_t head = row * launch.params.heads + pair / half;
+
+  static MOE_DEVICE void apply(const Launch &launch, size_t row, unsigned element) {
+    const ParamsT &params = launch.params;
+    const unsigned size = params.headSize, i = element % size;
+    const unsigned half = (params.rotary > 0 ? params.rotary : size) / 2;
+    const size_t head = row * params.heads + element / size;
     const float *x = rowOf<float>(launch, 0, head, size);
-    const float *angles = rowOf<float>(launch, 1, row, size);
-    const float first = x[i], second = x[half + i], cosine = angles[i], sine = angles[half + i];
-    float *y = rowOf<float>(launch, 2, head, size);
-    y[i] = first * cosine - second * sine;
-    y[half + i] = second * cosine + first * sine;
+    float y = x[i];
+    if (i < 2 * half) {
+      const unsigned pair = params.interleaved ? i / 2 : i % half,
+                     gap = params.interleaved ? 1 : half;
+      const bool second = i / gap % 2 == 1;
+      const float *angles = rowOf<float>(launch, 1, row, 2 * half);
+      y = y * angles[pair] + (second ? x[i - gap] : -x[i + gap]) * angles[half + pair];
+    }
+    rowOf<float>(launch, 2, head, size)[i] = y;
   }
 };
 
@@ -107,12 +167,13 @@ struct AppendOp {
     const ParamsT &params = launch.params;
     const CacheLayout layout = launch.cache();
     const BatchRow token = launch.batch->rows()[row];
-    T *head = launch.operand<T>(2) + layout.head(token.sequence, i / params.headSize);
+    T *head = launch.operand<T>(layout.kinds()) + layout.head(token.sequence, i / params.headSize);
     const unsigned dimension = i % params.headSize;
     narrow(rowOf<float>(launch, 0, row, width(params))[i],
            head[layout.key(token.position, dimension)]);
-    narrow(rowOf<float>(launch, 1, row, width(params))[i],
-           head[layout.value(token.position, dimension)]);
+    if (!layout.isLatent)
+      narrow(rowOf<float>(launch, 1, row, width(params))[i],
+             head[layout.value(token.position, dimension)]);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "runtime/device/kernels/Warp.h"
 #include "runtime/formats/Cache.h"
+#include "runtime/formats/SplitExperts.h"
 
 namespace moert::MOE_GPU {
 
@@ -24,6 +25,16 @@ MOE_DEVICE void narrow(float value, Half &to) {
 }
 
 MOE_DEVICE float sigmoid(float a) { return 1 / (1 + expf(-a)); }
+
+/// The three factors of Activation.
+struct Factors {
+  float a, u, s;
+
+  MOE_DEVICE Factors(Activation activation, float gate, float up)
+      : a(activation.gate(gate)), u(activation.up(up)), s(sigmoid(activation.slope() * a)) {}
+
+  MOE_DEVICE float output(float reach) const { return neuronOutput(a, u, s, reach); }
+};
 
 inline constexpr unsigned kQuad = 4;
 

@@ -7,6 +7,7 @@
 #include "runtime/device/kernels/Handshake.h"
 #include "runtime/device/kernels/PanelProducts.h"
 #include "runtime/device/kernels/PlainProducts.h"
+#include "runtime/device/kernels/Recurrent.h"
 #include "runtime/device/kernels/ResidualProducts.h"
 #include "runtime/device/kernels/Rotations.h"
 #include "runtime/device/kernels/Routing.h"
@@ -67,6 +68,20 @@ inline std::vector<KernelCall> stepCalls(const Launch &launch, unsigned maxBlock
     return calls.of<Elementwise<ScaleOp>>();
   case Kernel::Add:
     return calls.of<Elementwise<AddOp>>();
+  case Kernel::Slice:
+    return calls.of<Elementwise<SliceOp>>();
+  case Kernel::Join:
+    return calls.of<Elementwise<JoinOp>>();
+  case Kernel::Gate:
+    return calls.of<Elementwise<GateOp>>();
+  case Kernel::Bias:
+    return calls.of<Elementwise<BiasOp>>();
+  case Kernel::ExpertBias:
+    return calls.of<Elementwise<ExpertBiasOp>>();
+  case Kernel::Convolve:
+    return calls.of<ConvolveKernel>();
+  case Kernel::DeltaRule:
+    return calls.of<DeltaRuleKernel>();
   case Kernel::RmsNorm:
     return calls.of<RmsNormKernel>();
   case Kernel::Angles:

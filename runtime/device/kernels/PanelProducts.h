@@ -50,18 +50,20 @@ struct PackedLinearKernel : TaskKernel {
   using Shared = WarpShares<int, kRows * Strip::kOutputs>;
 
   static MOE_INLINE size_t parts(const ParamsT &params) {
-    return divideUp(params.outputs, kPanelOutputs) * Strip::kPerPanel;
+    return headCount(params) * divideUp(params.outputs, kPanelOutputs) * Strip::kPerPanel;
   }
 
   static MOE_DEVICE void run(const Launch &launch, size_t firstRow, unsigned part, Shared &dots) {
     const unsigned outputs = launch.params.outputs;
     const PackedMatrix matrix(outputs, launch.params.width, Code::kBits);
-    const Strip strip(part);
+    const unsigned heads = headCount(launch.params), head = part % heads;
+    const std::byte *weights = launch.operands[1] + head * matrix.bytes();
+    const Strip strip(part / heads);
     const InputOctet *inputs[kRows];
     for (unsigned r = 0; r < kRows; ++r)
-      inputs[r] = RotatedRow(launch, 0, rowInTile(launch, firstRow, r)).octets();
+      inputs[r] = RotatedRow(launch, 0, rowInTile(launch, firstRow, r) * heads + head).octets();
     int sums[kRows][kSlices] = {};
-    strip.multiply<Code>(launch.operands[1] + matrix.panelOffset(strip.panel), inputs,
+    strip.multiply<Code>(weights + matrix.panelOffset(strip.panel), inputs,
                          matrix.inputs / kBlockInputs, kWarps, sums);
     MOE_UNROLL(kRows)
     for (unsigned r = 0; r < kRows; ++r)
@@ -70,9 +72,9 @@ struct PackedLinearKernel : TaskKernel {
 
     const size_t row = firstRow + warpIndex();
     if (warpIndex() < kRows && row < launch.rowCount() && strip.output() < outputs)
-      rowOf<float>(launch, 2, row, outputs)[strip.output()] =
-          launch.operand<float>(1)[strip.output()] *
-          RotatedRow(launch, 0, row).product<Code>(dots.total(threadIndex()));
+      rowOf<float>(launch, 2, row * heads + head, outputs)[strip.output()] =
+          reinterpret_cast<const float *>(weights)[strip.output()] *
+          RotatedRow(launch, 0, row * heads + head).product<Code>(dots.total(threadIndex()));
   }
 };
 
@@ -130,6 +132,10 @@ struct GateUpKernel : TaskKernel {
     neuron.reach = route.gate * scales[layout.scaleIndex(route.expert, DownRow)];
     neuron.a = neuron.gateScale * q.product<Code>(dots.total(member(), 0, kRowWarps));
     neuron.u = neuron.upScale * q.product<Code>(dots.total(member(), kRowWarps, kRowWarps));
+    if (layout.biased) {
+      neuron.a += scales[layout.scaleIndex(route.expert, GateRow) + layout.biasDistance()];
+      neuron.u += scales[layout.scaleIndex(route.expert, UpRow) + layout.biasDistance()];
+    }
     Finish::run(launch, neuron);
   }
 };
@@ -141,9 +147,10 @@ struct SelectNeurons {
     const auto [slot, index, a, u, gateScale, upScale, reach] = neuron;
     const size_t neurons = launch.split().neurons;
     const RotatedRow q(launch, 0, slot / launch.params.top);
-    const float s = sigmoid(a);
+    const Factors factors(launch.activation(), a, u);
     const NeuronScores scores =
-        neuronScores(a, u, s, reach, gateScale, upScale, q.trailer().energy, Code::kLevelsPerRms);
+        neuronScores(factors.a, factors.u, factors.s, reach, gateScale, upScale, q.trailer().energy,
+                     Code::kLevelsPerRms, launch.activation().slope());
     neuron.storeProducts(launch, 4);
 
     // A slice has eight neurons in a row, so each byte of the critical bits has one writer.
@@ -158,7 +165,7 @@ struct SelectNeurons {
         reinterpret_cast<std::uint8_t *>(&bits.rows[row])[index % kChunkNeurons / 8] =
             votes >> member();
     }
-    rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : neuronOutput(a, u, s, reach);
+    rowOf<float>(launch, 6, slot, neurons)[index] = critical ? 0 : factors.output(reach);
   }
 };
 
@@ -173,7 +180,7 @@ struct StoreProducts {
 struct StoreOutput {
   static MOE_DEVICE void run(const Launch &launch, const BaseNeuron &neuron) {
     rowOf<float>(launch, 5, neuron.slot, launch.split().neurons)[neuron.index] =
-        neuronOutput(neuron.a, neuron.u, sigmoid(neuron.a), neuron.reach);
+        Factors(launch.activation(), neuron.a, neuron.u).output(neuron.reach);
   }
 };
 

@@ -11,31 +11,41 @@ template <class T, unsigned kRows>
 struct LinearKernel : TaskKernel {
   static constexpr unsigned kTileRows = kRows;
 
-  static MOE_INLINE size_t parts(const ParamsT &params) { return divideUp(params.outputs, kWarps); }
+  static MOE_INLINE size_t parts(const ParamsT &params) {
+    return headCount(params) * divideUp(params.outputs, kWarps);
+  }
 
   static MOE_DEVICE void run(const Launch &launch, size_t firstRow, unsigned part, Shared &) {
-    const unsigned width = launch.params.width, output = part * kWarps + warpIndex();
+    const unsigned heads = headCount(launch.params), head = part % heads;
+    const unsigned width = launch.params.width, output = part / heads * kWarps + warpIndex();
     if (output >= launch.params.outputs)
       return;
     const float *x[kRows];
     for (unsigned r = 0; r < kRows; ++r)
-      x[r] = rowOf<float>(launch, 0, rowInTile(launch, firstRow, r), width);
+      x[r] = rowOf<float>(launch, 0, rowInTile(launch, firstRow, r) * heads + head, width);
     float sums[kRows] = {};
-    addDots(rowOf<T>(launch, 1, output, width), x, width, sums);
+    addDots(rowOf<T>(launch, 1, size_t{head} * launch.params.outputs + output, width), x, width,
+            sums);
     MOE_UNROLL(kRows)
     for (unsigned r = 0; r < kRows; ++r)
       if (const float sum = warpSum(sums[r]); member() == 0 && firstRow + r < launch.rowCount())
-        rowOf<float>(launch, 2, firstRow + r, launch.params.outputs)[output] = sum;
+        rowOf<float>(launch, 2, (firstRow + r) * heads + head, launch.params.outputs)[output] = sum;
   }
 };
 
-/// A neuron's output, times `gate`, from a warp.
-template <class T>
-MOE_DEVICE float plainNeuron(const T *gateRow, const T *upRow, const float *x, unsigned width,
-                             float gate) {
+/// A neuron of operand 0, from a warp. `bias(row)` is asked only of a layer that has biases.
+template <class T, class Bias>
+MOE_DEVICE Factors plainNeuron(const Launch &launch, size_t row, const T *gateRow, const T *upRow,
+                               const Bias &bias) {
+  const unsigned width = launch.params.width;
+  const float *x = rowOf<float>(launch, 0, row, width);
   const float aShare = dotShare(gateRow, x, width), uShare = dotShare(upRow, x, width);
-  const float a = warpSum(aShare), u = warpSum(uShare);
-  return neuronOutput(a, u, sigmoid(a), gate);
+  float a = warpSum(aShare), u = warpSum(uShare);
+  if (launch.activation().clamps()) {
+    a += bias(GateRow);
+    u += bias(UpRow);
+  }
+  return {launch.activation(), a, u};
 }
 
 /// The first half of Experts: fills the workspace with the outputs of the neurons.
@@ -51,9 +61,12 @@ struct ExpertsGluKernel : TaskKernel {
       return;
     const Route route = rowOf<Route>(launch, 1, row, top)[index / neurons];
     const size_t gateRow = size_t{2} * route.expert * neurons + index % neurons;
-    const float h = plainNeuron(rowOf<T>(launch, 2, gateRow, width),
-                                rowOf<T>(launch, 2, gateRow + neurons, width),
-                                rowOf<float>(launch, 0, row, width), width, route.gate);
+    const auto bias = [&](NeuronRow which) {
+      return launch.operand<float>(6)[gateRow + size_t{which} * neurons];
+    };
+    const float h = plainNeuron(launch, row, rowOf<T>(launch, 2, gateRow, width),
+                                rowOf<T>(launch, 2, gateRow + neurons, width), bias)
+                        .output(route.gate);
     if (member() == 0)
       rowOf<float>(launch, 4, row, top * neurons)[index] = h;
   }
@@ -109,8 +122,13 @@ struct PinnedGluKernel : TaskKernel {
       syncBlock();
       for (unsigned n = warpIndex(); n < count; n += kWarps)
         if (shared.gates[n] != 0) {
-          const float h = plainNeuron(weights(first + n, GateRow), weights(first + n, UpRow),
-                                      rowOf<float>(launch, 0, row, width), width, shared.gates[n]);
+          const auto bias = [&](NeuronRow which) {
+            return *reinterpret_cast<const float *>(launch.operands[2] +
+                                                    layout.biasOffset(first + n, which));
+          };
+          const float h =
+              plainNeuron(launch, row, weights(first + n, GateRow), weights(first + n, UpRow), bias)
+                  .output(shared.gates[n]);
           if (member() == 0)
             shared.h[n] = h;
         }

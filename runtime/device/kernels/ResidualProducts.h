@@ -122,7 +122,7 @@ struct ResidualGluKernel : TaskKernel {
       };
       const float a = refined(GateRow), u = refined(UpRow);
       if (neuron == first + member())
-        h = neuronOutput(a, u, sigmoid(a), route.gate * scale(DownRow));
+        h = Factors(launch.activation(), a, u).output(route.gate * scale(DownRow));
     }
     if (member() < kWarpNeurons)
       rowOf<float>(launch, 6, slot, layout.neurons)[first + member()] = h;

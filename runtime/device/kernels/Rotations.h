@@ -1,4 +1,4 @@
-// The norm and the Hadamard rotations: a block takes a row.
+// The norm and the Hadamard rotations: a block takes a row, or one head of it.
 #pragma once
 
 #include "runtime/device/kernels/Int8.h"
@@ -12,7 +12,7 @@ class InputRow {
 public:
   MOE_DEVICE InputRow(const Launch &launch, size_t row, BlockReducer &reducer)
       : width(launch.params.width), x(rowOf<float>(launch, 0, row, width)),
-        weight(launch.operand<float>(1)) {
+        weight(launch.operand<float>(1)), shift(launch.params.shift) {
     if (!kNorms)
       return;
     float squares = 0;
@@ -22,19 +22,22 @@ public:
   }
 
   MOE_DEVICE float operator[](unsigned i) const {
-    return i >= width ? 0 : kNorms ? x[i] * factor * weight[i] : x[i];
+    return i >= width ? 0 : kNorms ? x[i] * factor * (weight[i] + shift) : x[i];
   }
 
 private:
   unsigned width;
   const float *x, *weight;
-  float factor = 1;
+  float shift, factor = 1;
 };
 
 struct RmsNormKernel : TaskKernel {
   using Shared = BlockReducer;
 
-  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned, Shared &reducer) {
+  static MOE_INLINE size_t parts(const ParamsT &params) { return headCount(params); }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t token, unsigned head, Shared &reducer) {
+    const size_t row = token * headCount(launch.params) + head;
     const InputRow<true> x(launch, row, reducer);
     float *y = rowOf<float>(launch, 2, row, launch.params.width);
     for (unsigned i = threadIndex(); i < launch.params.width; i += kThreads)
@@ -87,7 +90,10 @@ struct RotateKernel : TaskKernel {
     BlockReducer reducer;
   };
 
-  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned, Shared &shared) {
+  static MOE_INLINE size_t parts(const ParamsT &params) { return headCount(params); }
+
+  static MOE_DEVICE void run(const Launch &launch, size_t token, unsigned head, Shared &shared) {
+    const size_t row = token * headCount(launch.params) + head;
     const InputRow<kNorms> x(launch, row, shared.reducer);
     const RotatedRow q(launch, kNorms ? 2 : 1, row);
     const auto rotate = [&](unsigned span) {

@@ -1,8 +1,10 @@
 // Chooses a token's experts, and those of them that are critical.
 #pragma once
 
+#include "runtime/device/kernels/Floats.h"
 #include "runtime/device/kernels/Tasks.h"
 #include "runtime/plan/Arbitrate.h"
+#include "runtime/plan/Gating.h"
 
 namespace moert::MOE_GPU {
 
@@ -10,19 +12,37 @@ namespace moert::MOE_GPU {
 struct RouteKernel : TaskKernel {
   static constexpr unsigned kThreads = kWarpThreads;
 
-  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned, Shared &) {
-    const unsigned experts = launch.params.experts, top = launch.params.top;
-    const float *logits = rowOf<float>(launch, 0, row, experts);
-    Route *routes = rowOf<Route>(launch, 1, row, top);
+  struct Shared {
+    float scores[kMaxExperts], groupScores[kMaxGroups];
+    Route routes[kMaxTop];
+  };
 
-    // A key is the logit's rank, then the inverted index. No two are equal, even among NaNs, so the
+  static MOE_DEVICE void run(const Launch &launch, size_t row, unsigned, Shared &shared) {
+    const ParamsT &params = launch.params;
+    const unsigned experts = params.experts, top = params.top;
+    const float *logits = rowOf<float>(launch, 0, row, experts);
+    for (unsigned expert = member(); expert < experts; expert += kWarpThreads)
+      shared.scores[expert] = params.sigmoid
+                                  ? sigmoid(logits[expert]) + launch.operand<float>(2)[expert]
+                                  : logits[expert];
+    syncWarp();
+    if (params.groups > 1) {
+      if (member() < params.groups)
+        shared.groupScores[member()] = groupScore(params, shared.scores, member());
+      syncWarp();
+      if (member() < params.groups)
+        limitGroup(params, shared.groupScores, member(), shared.scores);
+      syncWarp();
+    }
+
+    // A key is the score's rank, then the inverted index. No two are equal, even among NaNs, so the
     // largest below the last choice is always an expert.
     std::uint64_t chosen = ~std::uint64_t{0};
-    float peak = 0, total = 0;
+
     for (unsigned route = 0; route < top; ++route) {
       std::uint64_t best = 0;
       for (unsigned expert = member(); expert < experts; expert += kWarpThreads) {
-        const std::uint64_t key = std::uint64_t{rankOf(logits[expert])} << 32 | ~expert;
+        const std::uint64_t key = std::uint64_t{rankOf(shared.scores[expert])} << 32 | ~expert;
         if ((route == 0 || key < chosen) && key > best)
           best = key;
       }
@@ -31,15 +51,22 @@ struct RouteKernel : TaskKernel {
           warpMax(static_cast<std::uint32_t>(best >> 32 == rank ? best : 0));
       chosen = std::uint64_t{rank} << 32 | inverted;
 
-      if (route == 0)
-        peak = valueOfRank(rank);
-      const float share = expf(valueOfRank(rank) - peak);
-      total += share;
-      if (route % kWarpThreads == member())
-        routes[route] = {static_cast<std::int32_t>(~inverted), share};
+      if (member() == 0)
+        shared.routes[route].expert = static_cast<std::int32_t>(~inverted);
     }
+    syncWarp();
+
+    float shares = 0;
+    if (params.unnormalised && !params.sigmoid)
+      for (unsigned expert = member(); expert < experts; expert += kWarpThreads)
+        shares += expf(logits[expert] - logits[shared.routes[0].expert]);
+    shares = warpSum(shares);
+    syncWarp();
+    if (member() == 0)
+      setGates(params, logits, shares, shared.routes);
+    syncWarp();
     for (unsigned route = member(); route < top; route += kWarpThreads)
-      routes[route].gate /= total;
+      rowOf<Route>(launch, 1, row, top)[route] = shared.routes[route];
   }
 };
 

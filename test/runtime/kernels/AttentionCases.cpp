@@ -8,18 +8,24 @@
 namespace moert::test {
 namespace {
 
-Case anglesCase(std::uint32_t headSize, float theta) {
+Case anglesCase(const ParamsT &params) {
+  const size_t headSize = params.headSize;
   Random random(headSize);
-  Case made = makeCase(Kernel::Angles, {.headSize = headSize, .theta = theta}, kSomeRows);
+  Case made = makeCase(Kernel::Angles, params, kSomeRows);
   ExpectedRows y;
   for (BatchRow &row : made.rows) {
     row.position = row.pick == 1 ? 0 : random.below(row.pick % 2 == 0 ? 100 : 131072);
     Expected cosines, sines;
     for (size_t i = 0; i < headSize / 2; ++i) {
-      const double angle = row.position * std::pow(double(theta), -2.0 * i / headSize);
-      const double slack = 1e-6 * (1 + angle); // The angle itself may be a float.
-      extend(cosines, {{std::cos(angle)}, {slack}});
-      extend(sines, {{std::sin(angle)}, {slack}});
+      double angle = row.position * std::pow(double(params.theta), -2.0 * i / headSize);
+      if (params.stretch != 1)
+        angle = std::lerp(
+            angle, angle / params.stretch,
+            std::clamp((double(i) - params.rampStart) / (params.rampEnd - params.rampStart), 0.0,
+                       1.0));
+      const double slack = 1e-6 * params.scale * (1 + angle); // The angle itself may be a float.
+      extend(cosines, {{params.scale * std::cos(angle)}, {slack}});
+      extend(sines, {{params.scale * std::sin(angle)}, {slack}});
     }
     extend(cosines, sines);
     y.push_back(cosines);
@@ -28,20 +34,22 @@ Case anglesCase(std::uint32_t headSize, float theta) {
   return made;
 }
 
-Case ropeCase(std::uint32_t heads, std::uint32_t headSize) {
+Case ropeCase(const ParamsT &params) {
+  const size_t heads = params.heads, headSize = params.headSize;
   Random random(headSize);
-  Case made = makeCase(Kernel::Rope, {.heads = heads, .headSize = headSize}, kSomeRows);
+  Case made = makeCase(Kernel::Rope, params, kSomeRows);
   const Table x = random.activations(kSomeRows, heads * headSize);
-  const size_t half = headSize / 2;
+  const size_t half = (params.rotary ? params.rotary : headSize) / 2;
+  const size_t gap = params.interleaved ? 1 : half, stride = params.interleaved ? 2 : 1;
   Table angles;
   ExpectedRows y;
   for (const Vector &row : x) {
-    const Vector &turn = angles.emplace_back(random.normal(headSize));
-    Vector turned(row.size());
+    const Vector &turn = angles.emplace_back(random.normal(2 * half));
+    Vector turned = row;
     for (size_t head = 0; head < heads; ++head)
-      for (size_t i = 0, at = head * headSize; i < half; ++i, ++at) {
-        turned[at] = row[at] * turn[i] - row[at + half] * turn[half + i];
-        turned[at + half] = row[at + half] * turn[i] + row[at] * turn[half + i];
+      for (size_t i = 0, at = head * headSize; i < half; ++i, at += stride) {
+        turned[at] = row[at] * turn[i] - row[at + gap] * turn[half + i];
+        turned[at + gap] = row[at + gap] * turn[i] + row[at] * turn[half + i];
       }
     y.push_back(nearly(turned, kFloatError / 10));
   }
@@ -53,7 +61,8 @@ Case ropeCase(std::uint32_t heads, std::uint32_t headSize) {
 /// A cache that is full of random keys and values, as after earlier conversations.
 struct Cache {
   Cache(Random &random, const ParamsT &params)
-      : layout(params.kvHeads, params.headSize, params.context, params.element == Element::I8),
+      : layout(params.kvHeads, params.headSize, params.context, params.element == Element::I8,
+               params.latent),
         element(params.element), elements(layout.head(params.sequences)), steps(elements.size()) {
     for (std::uint32_t sequence = 0; sequence < params.sequences; ++sequence)
       for (std::uint32_t position = 0; position < params.context; ++position) {
@@ -66,7 +75,7 @@ struct Cache {
 
   void store(const BatchRow &row, const Vector &k, const Vector &v) {
     for (size_t kvHead = 0; kvHead < layout.kvHeads; ++kvHead)
-      for (const size_t isValue : {0, 1}) {
+      for (size_t isValue = 0; isValue < layout.kinds(); ++isValue) {
         const size_t head = layout.head(row.sequence, kvHead);
         const auto x =
             std::span(isValue ? v : k).subspan(kvHead * layout.headSize, layout.headSize);
@@ -95,23 +104,35 @@ struct Cache {
     return blob;
   }
 
-  Expected attend(const BatchRow &row, size_t kvHead, const double *q, double scale) const {
+  Expected attend(const BatchRow &row, size_t kvHead, const double *q, const ParamsT &params,
+                  double sink) const {
     const double *head = &elements[layout.head(row.sequence, kvHead)];
     const auto step = [&](size_t isValue, size_t position) -> double {
       return layout.hasSteps ? steps[layout.head(row.sequence, kvHead) + layout.steps(isValue) +
                                      position * sizeof(float)]
                              : 1;
     };
-    Vector scores(row.position + 1), y(layout.headSize);
-    for (size_t position = 0; position < scores.size(); ++position)
+    const size_t depth = row.position + 1;
+    const size_t start = params.window ? depth - std::min<size_t>(depth, params.window) : 0;
+    Vector scores(depth - start), y(params.latent ? params.latent : params.headSize);
+    for (size_t position = start; position < depth; ++position)
       for (size_t i = 0; i < layout.headSize; ++i)
-        scores[position] += scale * q[i] * step(0, position) * head[layout.key(position, i)];
+        scores[position - start] +=
+            params.scale * q[i] * step(0, position) * head[layout.key(position, i)];
+    if (params.sinks)
+      scores.push_back(sink);
     const Vector shares = softmax(scores);
-    for (size_t position = 0; position < scores.size(); ++position)
-      for (size_t i = 0; i < layout.headSize; ++i)
-        y[i] += shares[position] * step(1, position) * head[layout.value(position, i)];
+    for (size_t position = start; position < depth; ++position)
+      for (size_t i = 0; i < y.size(); ++i)
+        y[i] += shares[position - start] *
+                (params.latent ? step(0, position) * head[layout.key(position, i)]
+                               : step(1, position) * head[layout.value(position, i)]);
     // The float error of a score, which grows with its size, is a relative error of its share.
-    return nearly(y, kFloatError + 1e-6 * largestMagnitude(scores));
+    Expected expected = nearly(y, kFloatError + 1e-6 * largestMagnitude(scores));
+    // A sink can leave all shares below the least that a kernel's exponential gives.
+    for (double &slack : expected.slack)
+      slack += 1e-30;
+    return expected;
   }
 
   CacheLayout layout;
@@ -145,11 +166,13 @@ Case appendCase(const ParamsT &params) {
   k[2][0] = v[2][1] = 1e6;
   k[2][1] = v[2][0] = -1e6;
   made.inputs = {encode(k), encode(v), before.bytes()};
+  if (params.latent)
+    made.inputs.erase(made.inputs.begin() + 1);
   made.check = [=, rows = made.rows](const Operands &operands, size_t count) {
     Cache after = before;
     for (size_t row = 0; row < count; ++row)
       after.store(rows[row], k[row], v[row]);
-    EXPECT_TRUE(sameBytes(operands[2], after.bytes()));
+    EXPECT_TRUE(sameBytes(operands.back(), after.bytes()));
   };
   return made;
 }
@@ -159,12 +182,15 @@ Case attentionCase(const ParamsT &params) {
   Case made = cacheCase(Kernel::Attention, params, random);
   const Cache cache(random, params);
   const Table q = random.activations(made.rows.size(), params.heads * params.headSize);
+  const Vector sinks = random.normal(params.heads, 2);
   ExpectedRows y(q.size());
   for (size_t row = 0; row < q.size(); ++row)
     for (size_t head = 0; head < params.heads; ++head)
       extend(y[row], cache.attend(made.rows[row], head / (params.heads / params.kvHeads),
-                                  &q[row][head * params.headSize], params.scale));
+                                  &q[row][head * params.headSize], params, sinks[head]));
   made.inputs = {encode(q), cache.bytes()};
+  if (params.sinks)
+    made.inputs.insert(made.inputs.end(), {Blob(), encode(sinks)});
   made.check = expectFloats({{2, y}});
   return made;
 }
@@ -173,14 +199,20 @@ Case attentionCase(const ParamsT &params) {
 
 void addAttentionCases(std::vector<Case> &cases, Kernel kernel) {
   struct Shape {
-    std::uint32_t heads, kvHeads, headSize, context, sequences;
+    std::uint32_t heads, kvHeads, headSize, context, sequences, window = 0, latent = 0;
   };
-  for (const Shape &shape : {Shape{5, 1, 6, 70, 1}, Shape{6, 2, 24, 45, 3}, Shape{3, 3, 80, 131, 2},
-                             Shape{2, 1, 64, 601, 1}, Shape{1, 1, 300, 40, 2}}) {
+  for (const Shape &shape :
+       {Shape{5, 1, 6, 70, 1}, Shape{6, 2, 24, 45, 3}, Shape{3, 3, 80, 131, 2},
+        Shape{2, 1, 64, 601, 1}, Shape{1, 1, 300, 40, 2}, Shape{4, 2, 20, 203, 2, 41},
+        Shape{7, 1, 26, 83, 2, 0, 19}, Shape{2, 1, 150, 70, 1, 0, 134}}) {
     if (kernel == Kernel::Angles)
-      cases.push_back(anglesCase(shape.headSize, shape.headSize == 64 ? 1.5e6F : 1e4F));
+      cases.push_back(
+          anglesCase({.headSize = shape.headSize, .theta = shape.headSize == 64 ? 1.5e6F : 1e4F}));
     else if (kernel == Kernel::Rope)
-      cases.push_back(ropeCase(shape.heads, shape.headSize));
+      cases.push_back(ropeCase({.heads = shape.heads,
+                                .headSize = shape.headSize,
+                                .rotary = shape.window || shape.latent > 100 ? 14U : 0U,
+                                .interleaved = shape.latent > 0}));
 
     for (const Element element : {Element::F32, Element::F16, Element::I8}) {
       const ParamsT params{.element = element,
@@ -189,13 +221,23 @@ void addAttentionCases(std::vector<Case> &cases, Kernel kernel) {
                            .headSize = shape.headSize,
                            .context = shape.context,
                            .sequences = shape.sequences,
-                           .scale = 1.5F / std::sqrt(float(shape.headSize))};
+                           .scale = 1.5F / std::sqrt(float(shape.headSize)),
+                           .window = shape.window,
+                           .sinks = shape.window > 0,
+                           .latent = shape.latent};
       if (kernel == Kernel::Append)
         cases.push_back(appendCase(params));
       else if (kernel == Kernel::Attention)
         cases.push_back(attentionCase(params));
     }
   }
+  if (kernel == Kernel::Angles)
+    cases.push_back(anglesCase({.headSize = 40,
+                                .scale = 1.3F,
+                                .theta = 1e4F,
+                                .stretch = 4,
+                                .rampStart = 3.5F,
+                                .rampEnd = 11}));
 }
 
 } // namespace moert::test

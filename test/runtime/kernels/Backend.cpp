@@ -92,7 +92,7 @@ Operands Backend::run(const Case &test, const Slice &slice) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Operand &operand = operands[i];
     Blob &buffer = buffers.emplace_back();
-    if (i < test.inputs.size()) {
+    if (i < test.inputs.size() && !test.inputs[i].empty()) {
       EXPECT_EQ(test.inputs[i].size(), operand.totalBytes(test.rows.size(), test.rows.size()));
       const auto first = test.inputs[i].begin() +
                          (operand.rows == test.params.rows ? slice.first * operand.bytes : 0);

@@ -14,15 +14,12 @@ Case makeCase(Kernel kernel, const ParamsT &params, size_t rows) {
   made.params = params;
   made.name = fmt::format("{} on {}, {}, {}", EnumNameKernel(kernel), EnumNameRows(params.rows),
                           EnumNameElement(params.element), fmt::format("{} bits", params.bits));
-  const std::pair<const char *, double> constants[] = {{"width", params.width},
-                                                       {"outputs", params.outputs},
-                                                       {"heads", params.heads},
-                                                       {"KV heads", params.kvHeads},
-                                                       {"head size", params.headSize},
-                                                       {"experts", params.experts},
-                                                       {"top", params.top},
-                                                       {"neurons", params.neurons},
-                                                       {"threshold", params.threshold}};
+  const std::pair<const char *, double> constants[] = {
+      {"width", params.width},      {"outputs", params.outputs},    {"heads", params.heads},
+      {"KV heads", params.kvHeads}, {"head size", params.headSize}, {"experts", params.experts},
+      {"top", params.top},          {"neurons", params.neurons},    {"threshold", params.threshold},
+      {"window", params.window},    {"latent", params.latent},      {"groups", params.groups},
+      {"limit", params.limit}};
   for (const auto &[name, value] : constants)
     if (value != 0)
       made.name += fmt::format(", {} {:g}", name, value);
@@ -43,8 +40,8 @@ const std::vector<Case> &casesOf(Kernel kernel) {
   static std::map<Kernel, std::vector<Case>> made;
   const auto [entry, isNew] = made.try_emplace(kernel);
   if (isNew)
-    for (const auto add : {addRowCases, addAttentionCases, addPlainCases, addPackedCases,
-                           addSplitCases, addWholeCases})
+    for (const auto add : {addRowCases, addRouteCases, addAttentionCases, addRecurrentCases,
+                           addPlainCases, addPackedCases, addSplitCases, addWholeCases})
       add(entry->second, kernel);
   return entry->second;
 }

@@ -35,6 +35,8 @@ expectFloats(std::vector<std::pair<size_t, ExpectedRows>> results);
 
 void addRowCases(std::vector<Case> &cases, Kernel kernel);
 void addAttentionCases(std::vector<Case> &cases, Kernel kernel);
+void addRouteCases(std::vector<Case> &cases, Kernel kernel);
+void addRecurrentCases(std::vector<Case> &cases, Kernel kernel);
 void addPlainCases(std::vector<Case> &cases, Kernel kernel);
 void addPackedCases(std::vector<Case> &cases, Kernel kernel);
 void addSplitCases(std::vector<Case> &cases, Kernel kernel);

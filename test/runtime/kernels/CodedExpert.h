@@ -40,6 +40,16 @@ inline Table randomExpertScales(Random &random, const SplitLayout &layout, size_
           randomScales(random, neurons, neurons)};
 }
 
+/// Appends those of gate and up to an expert's scales, if the layer has any.
+inline void addRandomBiases(Table &scales, Random &random, const SplitLayout &layout) {
+  while (layout.biased && scales.size() < NeuronRows + 2)
+    scales.push_back(random.normal(layout.neurons));
+}
+
+inline double biasOf(const Table &scales, size_t row, size_t neuron) {
+  return scales.size() > NeuronRows ? scales[NeuronRows + row][neuron] : 0;
+}
+
 /// Adds h, rounded to int8, through `levels`. Where h could round either way, so can the sum.
 /// Only those whose square is above `threshold` count.
 inline void addDown(Expected &y, const Table &levels, const Vector &h, double threshold = -1) {

@@ -19,22 +19,28 @@ Case linearCase(const ParamsT &params, size_t rows) {
   Random random(params.width);
   Case made = makeCase(Kernel::PackedLinear, params, rows);
   const PackedMatrix layout(params.outputs, params.width, params.bits);
-  const CodedMatrix matrix =
-      CodedMatrix::packed(params.bits, random, layout.outputs, layout.inputs);
-  const Vector scales = randomScales(random, params.outputs, layout.inputs);
-  Blob packed = encode(scales);
-  packed.resize(layout.bytes());
-  for (size_t panel = 0; panel < layout.panels(); ++panel)
-    matrix.writePanel(panel, &packed[layout.panelOffset(panel)]);
+  const size_t heads = headCount(params);
+  std::vector<CodedMatrix> matrices;
+  Table scales;
+  Blob packed;
+  for (size_t head = 0; head < heads; ++head) {
+    matrices.push_back(CodedMatrix::packed(params.bits, random, layout.outputs, layout.inputs));
+    scales.push_back(randomScales(random, params.outputs, layout.inputs));
+    std::ranges::copy(encode(scales.back()), std::back_inserter(packed));
+    packed.resize((head + 1) * layout.bytes());
+    for (size_t panel = 0; panel < layout.panels(); ++panel)
+      matrices.back().writePanel(panel, &packed[head * layout.bytes() + layout.panelOffset(panel)]);
+  }
 
-  const std::vector<Int8Row> q = roundRows(activationsWithExtremes(random, rows, layout.inputs));
-  ExpectedRows y;
-  for (const Int8Row &row : q) {
-    Vector sums = product(matrix.levels, row.values());
+  const std::vector<Int8Row> q =
+      roundRows(activationsWithExtremes(random, rows * heads, layout.inputs));
+  ExpectedRows y(rows);
+  for (size_t row = 0; row < q.size(); ++row) {
+    Vector sums = product(matrices[row % heads].levels, q[row].values());
     sums.resize(params.outputs);
     for (size_t i = 0; i < sums.size(); ++i)
-      sums[i] *= scales[i];
-    y.push_back(nearly(sums, kFloatError / 10));
+      sums[i] *= scales[row % heads][i];
+    extend(y[row / heads], nearly(sums, kFloatError / 10));
   }
   made.inputs = {encode(q), packed};
   made.check = expectFloats({{2, y}});
@@ -94,6 +100,8 @@ void addPackedCases(std::vector<Case> &cases, Kernel kernel) {
           cases.push_back(linearCase(params, rows));
     }
   }
+  if (kernel == Kernel::PackedLinear)
+    cases.push_back(linearCase({.bits = 5, .width = 70, .outputs = 77, .heads = 3}, 19));
 }
 
 } // namespace moert::test

@@ -27,11 +27,14 @@ Case embedCase(const ParamsT &params) {
 Case linearCase(const ParamsT &params, size_t rows) {
   Random random(params.width);
   Case made = makeCase(Kernel::Linear, params, rows);
-  const Table matrix = random.weights(params.outputs, params.width, params.element);
-  const Table x = random.activations(rows, params.width);
-  ExpectedRows y;
-  for (const Vector &row : x)
-    y.push_back(nearly(product(matrix, row)));
+  const size_t heads = headCount(params);
+  const Table matrix = random.weights(heads * params.outputs, params.width, params.element);
+  const Table x = random.activations(rows * heads, params.width);
+  ExpectedRows y(rows);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const auto own = matrix.begin() + i % heads * params.outputs;
+    extend(y[i / heads], nearly(product(Table(own, own + params.outputs), x[i])));
+  }
   made.inputs = {encode(x), encode(matrix, params.element)};
   made.check = expectFloats({{2, y}});
   return made;
@@ -45,20 +48,25 @@ Case expertsCase(const ParamsT &params, size_t rows) {
   const Table down = random.weights(params.experts * width, neurons, params.element);
   const Table x = random.activations(rows, width);
   const std::vector<Routes> routes = random.routes(rows, params.experts, params.top);
+  const Vector biases = params.limit > 0 ? random.normal(gateUp.size()) : Vector(gateUp.size());
   ExpectedRows y;
   for (size_t row = 0; row < rows; ++row) {
     Vector sum(width);
     for (const auto [expert, gate] : routes[row]) {
       Vector h;
       for (size_t n = 2 * expert * neurons; h.size() < neurons; ++n)
-        h.push_back(glu(dot(gateUp[n], x[row]), dot(gateUp[n + neurons], x[row])));
+        h.push_back(glu(dot(gateUp[n], x[row]) + biases[n],
+                        dot(gateUp[n + neurons], x[row]) + biases[n + neurons], params.limit));
       for (size_t i = 0; i < width; ++i)
         sum[i] += gate * dot(down[expert * width + i], h);
     }
-    y.push_back(nearly(sum));
+    // The clamp cuts a large row's result down, but not the error of its products.
+    y.push_back(nearly(sum, params.limit > 0 && row == 2 ? 1e3 * kFloatError : kFloatError));
   }
   made.inputs = {encode(x), encode(routes), encode(gateUp, params.element),
                  encode(down, params.element)};
+  if (params.limit > 0)
+    made.inputs.insert(made.inputs.end(), {Blob(), Blob(), encode(biases)});
   made.check = expectFloats({{5, y}});
   return made;
 }
@@ -74,17 +82,22 @@ Case pinnedCase(const ParamsT &params, size_t rows) {
   const Table x = random.activations(rows, params.width);
   const std::vector<Routes> routes = random.routes(rows, params.experts, params.top);
 
+  const Vector biases =
+      params.limit > 0 ? random.normal(2 * owners.size()) : Vector(2 * owners.size());
+
   ExpectedRows y;
   for (size_t row = 0; row < rows; ++row) {
     // With so few neurons, the error of a sum can be far larger than the sum's own would be.
-    const double error = kFloatError * std::sqrt(dot(x[row], x[row]) / params.width);
+    const double error =
+        kFloatError * (std::sqrt(dot(x[row], x[row]) / params.width) + params.limit);
     Expected sum{Vector(params.width), Vector(params.width)};
     for (const auto [expert, gate] : routes[row])
       for (size_t n = 0; n < params.neurons; ++n)
         if (owners[n] == expert) {
           const Vector *neuron = &weights[NeuronRows * n];
-          const double a = dot(neuron[GateRow], x[row]), u = dot(neuron[UpRow], x[row]);
-          addScaled(sum.values, gate * glu(a, u), neuron[DownRow]);
+          const double a = dot(neuron[GateRow], x[row]) + biases[2 * n],
+                       u = dot(neuron[UpRow], x[row]) + biases[2 * n + 1];
+          addScaled(sum.values, gate * glu(a, u, params.limit), neuron[DownRow]);
           for (size_t i = 0; i < params.width; ++i)
             sum.slack[i] +=
                 gate * error * (std::abs(a) + std::abs(u)) * std::abs(neuron[DownRow][i]);
@@ -97,6 +110,10 @@ Case pinnedCase(const ParamsT &params, size_t rows) {
     append(pinned, owner);
   pinned.resize(PinnedLayout{params.neurons, params.width}.rowOffset(0));
   std::ranges::copy(encode(weights, Element::BF16), std::back_inserter(pinned));
+  if (params.limit > 0) {
+    pinned.resize(roundUp(pinned.size(), kLineBytes));
+    std::ranges::copy(encode(biases), std::back_inserter(pinned));
+  }
   made.inputs = {encode(x), encode(routes), pinned};
   made.check = expectFloats({{3, y}});
   return made;
@@ -119,6 +136,7 @@ void addPlainCases(std::vector<Case> &cases, Kernel kernel) {
       params.rows = width == 37 ? Rows::Outputs : Rows::Tokens;
       if (kernel == Kernel::Linear) {
         params.outputs = width == 37 ? 515 : 77;
+        params.heads = width == 100 && element == Element::BF16 ? 3 : 0;
         cases.push_back(linearCase(params, rows));
         continue;
       }
@@ -130,6 +148,11 @@ void addPlainCases(std::vector<Case> &cases, Kernel kernel) {
       else if (kernel == Kernel::PinnedGlu && element == Element::BF16)
         cases.push_back(pinnedCase(params, rows));
     }
+  const ParamsT clamped{.width = 101, .experts = 5, .top = 2, .neurons = 135, .limit = 1.5F};
+  if (kernel == Kernel::Experts)
+    cases.push_back(expertsCase(clamped, kSomeRows));
+  if (kernel == Kernel::PinnedGlu)
+    cases.push_back(pinnedCase(clamped, kSomeRows));
   if (kernel == Kernel::PinnedGlu)
     cases.push_back(pinnedCase({.width = 300, .experts = 9, .top = 4, .neurons = 601}, 5));
 }

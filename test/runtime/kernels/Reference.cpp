@@ -52,7 +52,13 @@ double largestMagnitude(const Vector &x) {
 
 double sigmoid(double a) { return 1 / (1 + std::exp(-a)); }
 
-double glu(double a, double u) { return a * sigmoid(a) * u; }
+double glu(double a, double u, double limit) {
+  if (limit > 0) {
+    a = std::min(a, limit);
+    return a * sigmoid(1.702 * a) * (std::clamp(u, -limit, limit) + 1);
+  }
+  return a * sigmoid(a) * u;
+}
 
 Vector softmax(Vector logits) {
   const double peak = std::ranges::max(logits);

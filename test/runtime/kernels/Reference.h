@@ -12,7 +12,8 @@ void addScaled(Vector &sum, double factor, const Vector &x);
 double largestMagnitude(const Vector &x);
 
 double sigmoid(double a);
-double glu(double a, double u);
+/// With a limit, that of gpt-oss.
+double glu(double a, double u, double limit = 0);
 Vector softmax(Vector logits);
 Vector rmsNorm(const Vector &x, const Vector &weight, double epsilon);
 

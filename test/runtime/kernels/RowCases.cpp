@@ -1,9 +1,8 @@
-// Cases for the kernels that read no matrix: copies, sums, norms, routing and rotations.
+// Cases for the kernels that read no matrix: copies, sums, gates, norms and rotations.
 #include "test/runtime/kernels/Case.h"
 #include "test/runtime/kernels/Reference.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace moert::test {
 namespace {
@@ -52,10 +51,13 @@ Case addCase(std::uint32_t width, Rows rows) {
 }
 
 Case normCase(std::uint32_t width, Rows rows) {
-  const ParamsT params = rowParams(width, rows);
+  ParamsT params = rowParams(width, rows);
+  params.shift = width == 768 ? 1 : 0;
   const Vector weight = Random(2).normal(width);
+  Vector shifted(width, params.shift);
+  addScaled(shifted, 1, weight);
   return mapCase(Kernel::RmsNorm, params, width, {encode(weight)}, [&](size_t, const Vector &x) {
-    return nearly(rmsNorm(x, weight, params.epsilon), kFloatError / 10);
+    return nearly(rmsNorm(x, shifted, params.epsilon), kFloatError / 10);
   });
 }
 
@@ -112,42 +114,76 @@ Case rotateCase(Kernel kernel, std::uint32_t width, Rows rows) {
   return made;
 }
 
-void checkRoutes(const Blob &routes, size_t row, size_t top, const Vector &logits) {
-  std::vector<int> ranked(logits.size());
-  std::iota(ranked.begin(), ranked.end(), 0);
-  std::ranges::stable_sort(ranked, std::greater{}, [&](int expert) { return logits[expert]; });
-  Vector chosen;
-  for (size_t i = 0; i < top; ++i)
-    chosen.push_back(logits[ranked[i]]);
-  const Vector gates = softmax(chosen);
-  for (size_t i = 0; i < top; ++i) {
-    const auto route = read<Route>(routes, (row * top + i) * sizeof(Route));
-    ASSERT_EQ(route.expert, ranked[i]) << "route " << i;
-    ASSERT_NEAR(route.gate, gates[i], kFloatError / 10) << "route " << i;
-  }
-}
-
-Case routeCase(std::uint32_t experts, std::uint32_t top, Rows rows) {
-  Case made = makeCase(Kernel::Route, {.rows = rows, .experts = experts, .top = top}, kSomeRows);
-  Table logits = Random(experts).activations(kSomeRows, experts);
-  for (size_t row = 4; row < kSomeRows; row += 2) // Many ties, all below zero.
-    for (double &logit : logits[row])
-      logit = std::round(2 * logit) / 2 - 9;
-  made.inputs = {encode(logits)};
-  made.check = [logits, top](const Operands &operands, size_t count) {
-    for (size_t row = 0; row < count; ++row)
-      ASSERT_NO_FATAL_FAILURE(checkRoutes(operands[1], row, top, logits[row])) << "row " << row;
+/// The same data, as rows of three heads.
+Case inHeads(Case made) {
+  constexpr size_t kHeads = 3;
+  made.name += ", 3 heads";
+  made.params.heads = kHeads;
+  made.rows.resize(kSomeRows / kHeads);
+  for (size_t i = 0; i < (made.kernel == Kernel::Join ? 2U : 1U); ++i)
+    made.inputs[i].resize(made.inputs[i].size() / kSomeRows * made.rows.size() * kHeads);
+  made.check = [check = made.check](const Operands &operands, size_t count) {
+    check(operands, count * kHeads);
   };
   return made;
+}
+
+Case sliceCase(std::uint32_t width, Rows rows) {
+  const ParamsT params{.rows = rows, .width = width, .outputs = width / 2, .first = width / 3};
+  return mapCase(Kernel::Slice, params, width, {}, [&](size_t, const Vector &x) {
+    return exactly(Vector(x.begin() + params.first, x.begin() + params.first + params.outputs));
+  });
+}
+
+Case joinCase(std::uint32_t width, Rows rows) {
+  const Table b = Random(1).activations(kSomeRows, 21);
+  return mapCase(Kernel::Join, {.rows = rows, .width = width, .outputs = 21}, width, {encode(b)},
+                 [&](size_t row, Vector a) {
+                   a.insert(a.end(), b[row].begin(), b[row].end());
+                   return exactly(a);
+                 });
+}
+
+Case gateCase(std::uint32_t width, Rows rows) {
+  const ParamsT params{
+      .rows = rows, .width = width, .outputs = width == 100 ? 1 : width, .sigmoid = width < 600};
+  Random random(1);
+  Table g;
+  while (g.size() < kSomeRows)
+    g.push_back(random.normal(params.outputs, 4));
+  return mapCase(Kernel::Gate, params, width, {encode(g)}, [&](size_t row, Vector x) {
+    for (size_t i = 0; i < width; ++i) {
+      const double a = g[row][i % params.outputs];
+      x[i] = params.sigmoid ? x[i] * sigmoid(a) : glu(a, x[i]);
+    }
+    return nearly(x);
+  });
+}
+
+Case biasCase(std::uint32_t width, Rows rows) {
+  const Vector bias = Random(1).normal(width);
+  return mapCase(Kernel::Bias, rowParams(width, rows), width, {encode(bias)},
+                 [&](size_t, Vector x) {
+                   addScaled(x, 1, bias);
+                   return nearly(x, kFloatError / 10);
+                 });
+}
+
+Case expertBiasCase(std::uint32_t width, Rows rows) {
+  Random random(1);
+  const Table biases = random.activations(7, width);
+  const std::vector<Routes> routes = random.routes(kSomeRows, 7, 3);
+  return mapCase(Kernel::ExpertBias, {.rows = rows, .width = width, .experts = 7, .top = 3}, width,
+                 {encode(routes), encode(biases)}, [&](size_t row, Vector x) {
+                   for (const auto [expert, gate] : routes[row])
+                     addScaled(x, gate, biases[expert]);
+                   return nearly(x);
+                 });
 }
 
 } // namespace
 
 void addRowCases(std::vector<Case> &cases, Kernel kernel) {
-  if (kernel == Kernel::Route)
-    cases = {routeCase(5, 5, Rows::Tokens), routeCase(32, 8, Rows::Tokens),
-             routeCase(77, 1, Rows::Outputs), routeCase(300, 40, Rows::Tokens)};
-
   // Between them, every size of rotation block.
   for (const std::uint32_t width : {3, 100, 500, 768, 1100, 2047}) {
     const Rows rows = width == 500 ? Rows::Outputs : Rows::Tokens;
@@ -165,6 +201,21 @@ void addRowCases(std::vector<Case> &cases, Kernel kernel) {
       cases.push_back(rotateCase(kernel, width, rows));
     else if (kernel == Kernel::Unrotate)
       cases.push_back(unrotateCase(width, rows));
+    else if (kernel == Kernel::Slice)
+      cases.push_back(sliceCase(width, rows));
+    else if (kernel == Kernel::Join)
+      cases.push_back(joinCase(width, rows));
+    else if (kernel == Kernel::Gate)
+      cases.push_back(gateCase(width, rows));
+    else if (kernel == Kernel::Bias)
+      cases.push_back(biasCase(width, rows));
+    else if (kernel == Kernel::ExpertBias)
+      cases.push_back(expertBiasCase(width, rows));
+
+    for (const Kernel byHead :
+         {Kernel::RmsNorm, Kernel::Rotate, Kernel::NormRotate, Kernel::Slice, Kernel::Join})
+      if (kernel == byHead && width == 100)
+        cases.push_back(inHeads(cases.back()));
   }
 }
 

@@ -18,6 +18,7 @@ struct Expert {
     const size_t pinned = random.below(neurons);
     for (Vector &row : scales)
       row[pinned] = 0;
+    addRandomBiases(scales, random, layout);
   }
 
   CodedExpert base, residual;
@@ -26,21 +27,26 @@ struct Expert {
 
 /// What the neurons of one route compute.
 struct Neurons {
-  Neurons(const Expert &expert, double gate, const Int8Row &q) : expert(&expert) {
+  Neurons(const Expert &expert, double gate, const Int8Row &q, double limit)
+      : expert(&expert), limit(limit) {
     const Vector x = q.values();
     const double levelsPerRms = levelsPerRmsOf(expert.base.gate.bits);
     for (size_t n = 0; n < expert.scales[0].size(); ++n) {
       const double gateScale = expert.scales[GateRow][n], upScale = expert.scales[UpRow][n];
       const double reach = gate * expert.scales[DownRow][n];
-      a.push_back(gateScale * dot(expert.base.gate.levels[n], x));
-      u.push_back(upScale * dot(expert.base.up.levels[n], x));
+      a.push_back(gateScale * dot(expert.base.gate.levels[n], x) +
+                  biasOf(expert.scales, GateRow, n));
+      u.push_back(upScale * dot(expert.base.up.levels[n], x) + biasOf(expert.scales, UpRow, n));
       reaches.push_back(reach);
       corrections[GateRow].push_back(gateScale * dot(expert.residual.gate.levels[n], x));
       corrections[UpRow].push_back(upScale * dot(expert.residual.up.levels[n], x));
 
-      const double s = sigmoid(a[n]), h = glu(a[n], u[n]);
-      const double byGate = (s + a[n] * s * (1 - s)) * u[n] * gateScale * levelsPerRms;
-      const double byUp = a[n] * s * upScale * levelsPerRms;
+      const bool clamps = limit > 0;
+      const double slope = clamps ? 1.702 : 1, low = clamps ? std::min(a[n], limit) : a[n];
+      const double up = clamps ? std::clamp(u[n], -limit, limit) + 1 : u[n];
+      const double s = sigmoid(slope * low), h = glu(a[n], u[n], limit);
+      const double byGate = (s + slope * low * s * (1 - s)) * up * gateScale * levelsPerRms;
+      const double byUp = low * s * upScale * levelsPerRms;
       scores[GateRow].push_back(reach * reach * 0.65 * q.energy * byGate * byGate);
       scores[UpRow].push_back(reach * reach * 0.65 * q.energy * byUp * byUp);
       scores[DownRow].push_back(reach * reach * h * h);
@@ -54,12 +60,13 @@ struct Neurons {
       const auto above = [&](NeuronRow row) { return scores[row][n] > threshold; };
       if ((above(GateRow) || above(UpRow) || above(DownRow)) == critical)
         h[n] = reaches[n] * glu(a[n] + (above(GateRow) ? corrections[GateRow][n] : 0),
-                                u[n] + (above(UpRow) ? corrections[UpRow][n] : 0));
+                                u[n] + (above(UpRow) ? corrections[UpRow][n] : 0), limit);
     }
     return h;
   }
 
   const Expert *expert;
+  double limit;
   Vector a, u, reaches, corrections[2], scores[NeuronRows];
 };
 
@@ -67,7 +74,8 @@ struct Neurons {
 class Layer {
 public:
   Layer(const ParamsT &params, size_t rows)
-      : params(params), layout(params.neurons, params.width, params.bits, params.residualBits) {
+      : params(params),
+        layout(params.neurons, params.width, params.bits, params.residualBits, params.limit > 0) {
     Random random(params.width);
     for (size_t expert = 0; expert < params.experts; ++expert)
       experts.emplace_back(random, layout, params.neurons);
@@ -80,7 +88,7 @@ public:
     neurons.resize(rows);
     for (size_t row = 0; row < rows; ++row)
       for (const auto [expert, gate] : chosen[row])
-        neurons[row].emplace_back(experts[expert], gate, inputs[row]);
+        neurons[row].emplace_back(experts[expert], gate, inputs[row], params.limit);
   }
 
   /// Makes about `share` of the rows critical, from the middle of a gap so that none is a tie.
@@ -223,7 +231,15 @@ void addSplitCases(std::vector<Case> &cases, Kernel kernel) {
                           5);
   static const Layer busy(
       {.bits = 1, .residualBits = 4, .width = 128, .experts = 11, .top = 11, .neurons = 64}, 5);
-  for (const Layer *layer : {&narrow, &wide, &deep, &busy})
+  static const Layer clamped({.bits = 2,
+                              .residualBits = 4,
+                              .width = 100,
+                              .experts = 3,
+                              .top = 2,
+                              .neurons = 70,
+                              .limit = 1.5F},
+                             5);
+  for (const Layer *layer : {&narrow, &wide, &deep, &clamped, &busy})
     cases.push_back(layer->caseOf(kernel, layer->thresholdFor(0.2)));
   if (kernel == Kernel::BaseDown)
     cases.push_back(faintCase(cases.back()));

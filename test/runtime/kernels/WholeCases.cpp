@@ -49,7 +49,7 @@ std::vector<Case> arbitrateCases() {
 /// Random weights, of a base or of the host, for rows that have from none to all of their routes.
 Case expertsCase(Kernel kernel, const ParamsT &params, size_t rows) {
   Random random(params.width);
-  const SplitLayout layout(params.neurons, params.width);
+  const SplitLayout layout(params.neurons, params.width, 0, 0, params.limit > 0);
   const bool critical = kernel == Kernel::CriticalExperts;
   std::vector<CodedExpert> experts;
   std::vector<Table> expertScales;
@@ -60,6 +60,7 @@ Case expertsCase(Kernel kernel, const ParamsT &params, size_t rows) {
                       params.bits, random, layout)
         .appendPanels(gateUp, down);
     expertScales.push_back(randomExpertScales(random, layout, params.neurons));
+    addRandomBiases(expertScales.back(), random, layout);
     std::ranges::copy(encode(expertScales.back()), std::back_inserter(scales));
   }
 
@@ -80,7 +81,8 @@ Case expertsCase(Kernel kernel, const ParamsT &params, size_t rows) {
           const CodedExpert &expert = experts[route.expert];
           sums[which][n] +=
               expertScales[route.expert][which][n] *
-              dot((which == GateRow ? expert.gate : expert.up).levels[n], q[row].values());
+                  dot((which == GateRow ? expert.gate : expert.up).levels[n], q[row].values()) +
+              biasOf(expertScales[route.expert], which, n);
         }
         extend(au[row], nearly(sums[which], kFloatError / 10));
       }
@@ -88,7 +90,7 @@ Case expertsCase(Kernel kernel, const ParamsT &params, size_t rows) {
         continue;
       Vector h = expertScales[route.expert][DownRow];
       for (size_t n = 0; n < h.size(); ++n)
-        h[n] *= route.gate * glu(sums[GateRow][n], sums[UpRow][n]);
+        h[n] *= route.gate * glu(sums[GateRow][n], sums[UpRow][n], params.limit);
       addDown(y[row], experts[route.expert].down.levels, h);
     }
 
@@ -137,7 +139,8 @@ void addWholeCases(std::vector<Case> &cases, Kernel kernel) {
                         .width = 128,
                         .experts = 11,
                         .top = 11,
-                        .neurons = 64},
+                        .neurons = 64,
+                        .limit = 1.5F},
                        5)};
 }
 

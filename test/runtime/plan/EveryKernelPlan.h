@@ -18,7 +18,8 @@ inline std::unique_ptr<ProgramT> everyKernelProgram(PlanT &plan, std::uint32_t m
     ParamsT &params = *step.params;
     params.rows = kernel == Kernel::Pick ? Rows::Outputs : Rows::Tokens;
     params.width = params.outputs = plan.vocabulary;
-    params.bits = params.residualBits = params.heads = params.kvHeads = params.top = 2;
+    params.bits = params.residualBits = params.heads = params.kvHeads = params.top = params.taps =
+        2;
     params.headSize = params.experts = params.neurons = 8;
     params.context = plan.context;
     params.sequences = plan.sequences;
