@@ -7,7 +7,7 @@
 
 #include "Overlay.h"
 #include "moec/Quantize/WeightUses.h"
-#include "runtime/formats/SplitExperts.h"
+#include "runtime/plan/Launch.h"
 #include "runtime/system/Progress.h"
 
 #include <algorithm>
@@ -79,11 +79,14 @@ private:
     case Form::Plain:
       return fillWithBfloats(plainSize(weight.name));
     case Form::Float:
-      return writeFloats(weight);
+      return writeFloats(weight, params.shift);
     case Form::Packed:
     case Form::Base:
-      writeMatrixScales(weight);
-      break;
+      for (size_t head = 0; head < headCount(params); ++head) {
+        writeMatrixScales(weight);
+        fill(~std::uint64_t{0}, 0, weight.bytes - (head + 1) * (weight.bytes / headCount(params)));
+      }
+      return;
     case Form::Residual:
       writeMatrixScales(sibling(Form::Base));
       break;
@@ -113,13 +116,15 @@ private:
                                         : inverseRoot(step.params->width);
   }
 
-  void writeFloats(const Weight &weight) {
+  void writeFloats(const Weight &weight, float shift) {
     std::vector<float> values(weight.bytes / sizeof(float), 1);
     // Without signs in the last norm, a tied head would only ever predict its own input.
     if (weight.name == lastNorm || weight.name.find("norm") == std::string::npos) {
       const float size = weight.name == lastNorm ? kLogitSpread / logitSize : kSmall;
       std::ranges::generate(values, [&] { return next() % 2 ? size : -size; });
     }
+    for (float &value : values)
+      value -= shift;
     append(std::as_bytes(std::span(values)));
   }
 
@@ -131,7 +136,7 @@ private:
   }
 
   void writeExpertScales(const ParamsT &params, float gateUp, float down) {
-    const SplitLayout layout(params.neurons, params.width);
+    const SplitLayout layout(params.neurons, params.width, 0, 0, params.limit > 0);
     std::vector<float> scales(layout.scaleIndex(params.experts));
     for (size_t expert = 0; expert < params.experts; ++expert)
       for (const NeuronRow row : {GateRow, UpRow, DownRow})
@@ -157,12 +162,13 @@ private:
          (std::bit_cast<std::uint32_t>(rootMeanSquare / kRmsOverLeast) >> 16) * kEach);
   }
 
-  /// The rest of the current weight, with words that are `least` plus the random bits of `mask`.
-  void fill(std::uint64_t mask, std::uint64_t least) {
+  /// All but the last `spared` bytes of the current weight, with words that are `least` plus the
+  /// random bits of `mask`.
+  void fill(std::uint64_t mask, std::uint64_t least, Bytes spared = 0) {
     const std::span words(reinterpret_cast<std::uint64_t *>(piece.data()),
                           piece.size() / sizeof mask);
-    while (left > 0) {
-      const Bytes bytes = std::min(left, piece.size());
+    while (left > spared) {
+      const Bytes bytes = std::min(left - spared, piece.size());
       std::uint64_t counter = state;
       for (std::uint64_t &word : words.first(divideUp(bytes, sizeof mask)))
         word = (splitMix(counter) & mask) + least;

@@ -2,6 +2,7 @@
 #include "moec/Quantize/WeightUses.h"
 
 #include "Overlay.h"
+#include "runtime/plan/Launch.h"
 
 #include <fmt/format.h>
 
@@ -21,9 +22,10 @@ std::uint64_t elementsOf(const Weight &weight, const ParamsT &params) {
     return weight.bytes / sizeof(float);
   case Form::Packed:
   case Form::Base:
-    return std::uint64_t{params.outputs} * params.width;
+    return headCount(params) * params.outputs * params.width;
   case Form::ExpertScales:
-    return std::uint64_t{3} * params.experts * params.neurons * params.width;
+    return std::uint64_t{params.experts} * params.neurons *
+           (3 * params.width + (params.limit > 0 ? 2 : 0));
   default:
     return 0;
   }

@@ -29,7 +29,8 @@ public:
   std::span<const float> decode(std::span<const Token> tokens);
   std::span<const float> decode(Token token) { return decode({&token, 1}); }
 
-  /// Makes every sequence forget all but its first `length` tokens.
+  /// Makes every sequence forget all but its first `length` tokens. A recurrent state can only
+  /// restart: after any other length, the work is the same but the logits are wrong.
   void rewind(size_t length = 0);
   size_t length(size_t sequence = 0) const { return lengths.at(sequence); }
 

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import moert
-from commands import error_of, run
+from commands import error_of, run, run_json
 from family_shapes import FAMILIES
 from gguf_checkpoint import Type, add_tensor, add_tokenizer, finish_gguf, start_gguf, tensors_of
 from oracle import EXACT_KL, kl, load_model, load_tokenizer, logits_of, prose_ids
@@ -21,6 +21,8 @@ HYBRID = "--set", "gpu.count=1", "--set", "gpu.memory_gb=8", "--set", "cpu.bandw
 TOKENS, PROMPT = 90, 50
 # Of the median position: at a few, rounding changes a route, and in a random model that costs much.
 ROUNDED_KL = 0.03
+# A norm follows each head of a delta net, and magnifies the error of those whose result is small.
+DELTA_NET_KL = 0.15
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +50,9 @@ def assert_exact(checkpoint, folder):
 
 def assert_close_on_both_lanes(checkpoint, folder):
     kls = divergences(checkpoint, folder)
-    assert 0 < np.median(kls[:PROMPT]) < ROUNDED_KL
-    assert 0 < np.median(kls[PROMPT:]) < ROUNDED_KL
+    has_delta_net = "linear_attention" in (checkpoint / "config.json").read_text()
+    for phase in (kls[:PROMPT], kls[PROMPT:]):
+        assert 0 < np.median(phase) < (DELTA_NET_KL if has_delta_net else ROUNDED_KL)
 
     ids = reference(checkpoint)[0][:16]
     cpu, sim = (moert.Model(folder, device=device) for device in ("cpu", "sim"))
@@ -82,6 +85,15 @@ def test_balanced_stays_close(saved, compile_model, family):
 def test_the_papers_strategy_with_an_int8_cache_stays_close(saved, compile_model, family):
     flags = *HYBRID, "--strategy", "paper", "--cache-bits", 8, "--base-bits", 4
     assert_close_on_both_lanes(saved(family), compile_model(saved(family), *flags))
+
+
+@pytest.mark.parametrize("family", ["deepseek_v3", "gpt_oss", "qwen3_next"])
+def test_a_config_alone_runs_with_all_its_parameters(saved, compile_model, family):
+    folder = compile_model(saved(family) / "config.json", "--synthetic-weights")
+    assert 2 < moert.Model(folder).logits(list(range(0, 1000, 25)), prefill=20).std() < 8
+    stored = load_file(saved(family) / "model.safetensors").values()
+    counts = run_json("moec", "inspect", folder, "--json")["parameters"]
+    assert counts["total"] == sum(tensor.numel() for tensor in stored)
 
 
 def test_mixtral_with_a_sliding_window(tmp_path, compile_model):
