@@ -15,8 +15,6 @@ namespace {
 constexpr double kRouteKl = 0.015;
 /// Scattered rows are read at about 60% of the rate in order.
 constexpr double kGatherCost = 1.6;
-/// The length of conversation for which the KV cache's bits are counted.
-constexpr double kCachedPositions = 512;
 
 } // namespace
 
@@ -31,8 +29,8 @@ unsigned Budget::bitsOf(const MatrixKind &kind) const {
   });
 }
 
-unsigned Budget::bitsOf(const CacheCost &cache) const {
-  return cache.int8Kl < price * cache.values * kCachedPositions * (16 - 8) ? 8 : 16;
+unsigned Budget::bitsOf(const CacheCost &cache, double positions) const {
+  return cache.int8Kl < price * cache.values * positions * (16 - 8) ? 8 : 16;
 }
 
 HeadChoice Budget::cheapest(std::span<const HeadChoice> choices) const {

@@ -12,7 +12,7 @@ namespace {
 /// plain rounding's. The multiples put Granite 3.1 1B-A400M 7 to 15% below each of them on
 /// WikiText-2's validation text.
 const Preset kPresets[] = {
-    {"high", 6.5, 0.55, {.baseBits = 4, .denseBits = 7, .criticalShare = 0.1}},
+    {"high", 6.5, 0.55, {.baseBits = 4, .denseBits = 7, .criticalShare = 0.1}, {}, 3.5},
     {"balanced", 4.8, 0.21, {.headBits = 2, .criticalShare = 0.08}},
     {"fast",
      3.9,

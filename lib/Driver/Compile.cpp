@@ -36,7 +36,11 @@ Hardware chooseHardware(const CompileOptions &options) {
   if (options.hardware.empty())
     overrides = detectGpu();
   overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
-  return loadHardware(options.hardware, overrides);
+  Hardware hardware = loadHardware(options.hardware, overrides);
+  if (hardware.gpuCount > 1)
+    fmt::print(stderr, "{} has {} GPUs, but a plan uses only one\n", hardware.name,
+               hardware.gpuCount);
+  return hardware;
 }
 
 std::unique_ptr<Source> openSource(const fs::path &folder, const CompileOptions &options) {

@@ -30,6 +30,9 @@ public:
     moert::mapWeights(folder, stored);
     checkWeights();
     applyStrategy(model, options);
+    // A static r no longer aims at a preset's KL.
+    if (options.criticalExperts)
+      stored.quality = paperPreset().name;
   }
 
   const ModelIR &original() const override { return model; }

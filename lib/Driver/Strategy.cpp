@@ -30,6 +30,9 @@ Preset presetFor(const CompileOptions &options) {
 
 void applyStrategy(ModelIR &model, const CompileOptions &options) {
   Arbitration arbitration = model.arbitration();
+  if (options.strategy == kPaper && model.isSplit() && arbitration.layers.empty())
+    throw Error("{}: has no routed experts for --strategy paper to choose among; leave it out",
+                options.model);
   if (options.strategy && (options.strategy == kPaper) != arbitration.ofExperts())
     throw Error("{}: the weights {} not those of --strategy {}; compile the checkpoint with it, at "
                 "another --quality than exact",

@@ -2,6 +2,7 @@
 #include "Widths.h"
 
 #include "Strategy.h"
+#include "moec/Calibrate/BatchPlan.h"
 
 #include "runtime/formats/Residual.h"
 
@@ -13,8 +14,8 @@
 namespace moec {
 namespace {
 
-/// Below this the CPU would read about as much as with no base on the GPU.
-constexpr double kLeastFittedBaseBits = 1.5;
+/// The length of conversation for which a CPU's reading of the KV cache is counted.
+constexpr double kReadPositions = 512;
 /// At equal KL, each bit less of base takes about this many times the critical rows.
 constexpr double kSharePerBit = 3.5;
 
@@ -59,6 +60,11 @@ Fit Widths::fitOf(const SplitOptions &tried) const {
   return model.fit(target);
 }
 
+double Widths::cachedPositions() const {
+  return static_cast<double>(target.context ? target.context : defaultContext(unsplit)) *
+         target.sequences;
+}
+
 void Widths::fitToMemory() {
   split = withBase(options.baseBits.value_or(preset.baseBits));
   const Fit first = fitOf(split);
@@ -66,9 +72,9 @@ void Widths::fitToMemory() {
   if (preset.wholeExperts || first.expertLayers == 0)
     return;
   if (!options.baseBits && target.hardware.gpuCount > 0)
-    if (const std::optional<double> bits =
-            widestThatFits(kLeastFittedBaseBits, moert::kMaxBaseBits, first.expertLayers,
-                           [&](double tried) { return fitOf(withBase(tried)).gpuHoldsAll; })) {
+    if (const std::optional<double> bits = widestThatFits(
+            presetFor(options).leastBaseBits, moert::kMaxBaseBits, first.expertLayers,
+            [&](double tried) { return fitOf(withBase(tried)).gpuHoldsAll; })) {
       split = withBase(*bits);
       baseIsOnGpu = true;
     }
@@ -107,7 +113,8 @@ std::vector<std::string> Widths::spend(Survey &survey, double limit) {
       parts.push_back(fmt::format("  {} {}\n", kind.name, budget.bitsOf(kind)));
     }
   if (!options.cacheBits)
-    split.cacheBits = budget.bitsOf(survey.cache());
+    split.cacheBits =
+        budget.bitsOf(survey.cache(), baseIsOnGpu ? cachedPositions() : kReadPositions);
   std::vector<HeadChoice> heads = survey.headChoices();
   std::erase_if(heads, [&](const HeadChoice &head) {
     return options.headBits.value_or(head.bits) != head.bits;

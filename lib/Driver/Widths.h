@@ -21,6 +21,7 @@ private:
   /// On all but the experts. Returns a line for each choice.
   std::vector<std::string> spend(Survey &survey, double limit);
   Fit fitOf(const SplitOptions &tried) const;
+  double cachedPositions() const;
   void fitToMemory();
   /// With the residual and the expected share that go with it.
   SplitOptions withBase(double bits) const;

@@ -53,8 +53,8 @@ HWY_EXPORT(writeExponentials);
 float largestLogit(std::span<const float> logits) {
   const float largest = HWY_DYNAMIC_DISPATCH(largestOf)(logits);
   if (!std::isfinite(largest))
-    throw Error(
-        "the model's logits are not finite; its weights may be damaged, so compile it again");
+    throw Error("the model's logits are not finite; its weights may be damaged, so check the "
+                "checkpoint, and compile it again");
   return largest;
 }
 

@@ -2,12 +2,14 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
 
 from commands import error_of, run, run_json
 
+DEEPSEEK = Path(__file__).parents[3] / "shared/configs/DeepSeek-V3"
 # With these given, only the experts' widths depend on anything.
 FIXED = "--dense-bits", 6, "--head-bits", 3, "--cache-bits", 16, "--context", 64
 
@@ -66,6 +68,20 @@ def test_the_base_fills_the_gpu(tiny_checkpoint):
     assert totals == sorted(totals, reverse=True)
     assert totals[0] == 12
     assert totals[-1] in (7, 8)
+    # No residual could make up for such a base.
+    high = planned_bits(tiny_checkpoint, *gpu_of(widest - 5 * bit), "--quality", "high")
+    assert high[0] == 12
+    assert high[1] < 3
+
+
+@pytest.mark.skipif(not DEEPSEEK.exists(), reason=f"needs {DEEPSEEK}")
+def test_the_base_of_deepseek_v3_fits_the_memory_of_two_80_gb_cards():
+    # Less a second driver's gigabyte.
+    flags = "--hardware", "a800x1", "--set", "gpu.memory_gb=159", "--set", "cpu.memory_gb=512"
+    plan = run("moec", "compile", DEEPSEEK, "--emit", "plan", *flags).stdout
+    bases = re.findall(r'plan.decision "experts \d+".*? (cpu|gpu) .*?base(\d)', plan)
+    assert [lane for lane, _ in bases] == ["gpu"] * 58
+    assert sum(int(bits) for _, bits in bases) >= 1.5 * 58
 
 
 def test_a_small_host_narrows_the_residual(tiny_checkpoint, compile_model, tmp_path):

@@ -35,7 +35,8 @@ public:
   Budget(double limit, double weights);
 
   unsigned bitsOf(const MatrixKind &kind) const;
-  unsigned bitsOf(const CacheCost &cache) const;
+  /// With so many positions whose bits count.
+  unsigned bitsOf(const CacheCost &cache, double positions) const;
   /// `choices` is not empty.
   HeadChoice cheapest(std::span<const HeadChoice> choices) const;
 

@@ -12,6 +12,9 @@ struct Preset {
   SplitOptions split;
   /// In place of a KL: the mean critical share in decode.
   std::optional<double> share{};
+  /// A base is not narrowed below this to fit a GPU. The KL would be out of the residual's reach,
+  /// or the CPU would read about as much as with no base on the GPU.
+  double leastBaseBits = 1.5;
 };
 
 /// From the most accurate to the fastest.

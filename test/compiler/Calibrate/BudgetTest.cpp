@@ -25,10 +25,11 @@ TEST(Budget, KeepsToTheWidthsThatThereAre) {
   EXPECT_EQ(bitsFor(0, 2e7, 1), 8U);
 }
 
-TEST(Budget, ACacheThatRoundingHarmsStaysInHalves) {
+TEST(Budget, ACacheThatRoundingHarmsStaysInHalvesUnlessItIsLarge) {
   const Budget budget(kLimit, kWeights);
-  EXPECT_EQ(budget.bitsOf(CacheCost{25000, kLimit / 100}), 8U);
-  EXPECT_EQ(budget.bitsOf(CacheCost{25000, kLimit / 2}), 16U);
+  EXPECT_EQ(budget.bitsOf(CacheCost{25000, kLimit / 100}, 512), 8U);
+  EXPECT_EQ(budget.bitsOf(CacheCost{25000, kLimit / 2}, 512), 16U);
+  EXPECT_EQ(budget.bitsOf(CacheCost{25000, kLimit / 2}, 65536), 8U);
 }
 
 TEST(Budget, TheHeadPaysForTheRowsThatItRefines) {
