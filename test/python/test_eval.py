@@ -39,6 +39,7 @@ def test_scores_the_second_half_of_each_window_through_decode(
             "reference_perplexity": np.exp(-log_probabilities(truth)[following].mean()),
             "same_top1": np.mean(given.argmax(-1) == truth.argmax(-1)),
             "windows": 2,
+            "synthetic": False,
             "positions": len(given),
         },
         rel=1e-5,

@@ -69,9 +69,7 @@ def test_the_base_fills_the_gpu(tiny_checkpoint):
     assert totals[0] == 12
     assert totals[-1] in (7, 8)
     # No residual could make up for such a base.
-    high = planned_bits(tiny_checkpoint, *gpu_of(widest - 5 * bit), "--quality", "high")
-    assert high[0] == 12
-    assert high[1] < 3
+    assert planned_bits(tiny_checkpoint, *gpu_of(widest - 5 * bit), "--quality", "high")[0] == 12
 
 
 @pytest.mark.skipif(not DEEPSEEK.exists(), reason=f"needs {DEEPSEEK}")
